@@ -1,0 +1,126 @@
+//! The impl that turns a model's fields into bound values, for any backend that can take them.
+
+use proc_macro2::TokenStream;
+use quote::{quote, quote_spanned};
+use syn::spanned::Spanned;
+
+use super::{column, is_generic, part, stored, stored_type, version_kind};
+use crate::model::{Field, Model, is_spelled};
+
+/// Collects what the backend must support while the expressions are built.
+struct Binder<'m> {
+    model: &'m Model<'m>,
+    bounds: Vec<TokenStream>,
+}
+
+pub fn binds(model: &Model) -> TokenStream {
+    let mut binder = Binder { model, bounds: Vec::new() };
+    let keys = model.keys();
+    let key_arms: Vec<_> = (keys.iter().enumerate())
+        .map(|(index, key)| {
+            let (ty, value) = (stored_type(key), part(quote!((*id)), index, keys.len()));
+            let node = binder.bind(key, quote!(&'__row #ty), quote!(&#value));
+            quote!(#index => #node,)
+        })
+        .collect();
+    let data_arms: Vec<_> = (model.data().into_iter().enumerate())
+        .map(|(index, field)| {
+            let node = binder.data(field);
+            quote!(#index => #node,)
+        })
+        .collect();
+    let version_arms: Vec<_> = (model.versions().into_iter().enumerate())
+        .map(|(slot, version)| {
+            let (ty, kind) = (stored_type(version), version_kind(version));
+            let node = binder.bind(version, quote!(#ty), stored(version, quote!(version)));
+            quote!(#slot => #kind::from_number(_number).map_or_else(__lock::absent, |version| #node),)
+        })
+        .collect();
+    let body = quote! {
+        fn key_value(id: &Self::Id, index: ::core::primitive::usize) -> __lock::Node<'_, __DB> {
+            match index { #(#key_arms)* _ => __lock::absent() }
+        }
+        fn data_value(_row: &Self, index: ::core::primitive::usize) -> __lock::Node<'_, __DB> {
+            match index { #(#data_arms)* _ => __lock::absent() }
+        }
+        fn version_value(slot: ::core::primitive::usize, _number: ::core::primitive::i128) -> __lock::Node<'static, __DB> {
+            match slot { #(#version_arms)* _ => __lock::absent() }
+        }
+    };
+    if is_generic(model) {
+        let (id, versions) = (super::tuple(keys.iter().map(|key| stored_type(key))), model.versions());
+        let versions = versions.iter().map(|version| &version.syntax.ty);
+        binder.bounds.push(quote!(Self: __lock::Versioned<Id = #id> #(, #versions: __lock::Version)*));
+    }
+    implement_for_backends(model, &binder.bounds, body)
+}
+
+impl Binder<'_> {
+    fn data(&mut self, field: &Field) -> TokenStream {
+        let (member, ty) = (&field.member, &field.syntax.ty);
+        if field.diesel.embed.is_some() {
+            return self.embed(field);
+        }
+        let Some(target) = &field.diesel.serialize_as else {
+            return self.bind(field, quote!(&'__row #ty), quote!(&_row.#member));
+        };
+        let value = quote_spanned!(ty.span()=> ::core::clone::Clone::clone(&_row.#member));
+        // Unless `None` is NULL to it, Diesel applies `serialize_as` to what is inside an `Option`.
+        let whole = field.diesel.treat_none_as_null.or(self.model.diesel.treat_none_as_null) == Some(true);
+        if is_spelled(ty, "Option") && !is_spelled(target, "Option") && !whole {
+            let inner = stored(field, quote!(inner));
+            return self.bind(
+                field,
+                quote!(::core::option::Option<#target>),
+                quote!(#value.map(|inner| #inner)),
+            );
+        }
+        if is_generic(self.model) {
+            self.bounds.push(quote!(#ty: ::core::clone::Clone + ::core::convert::Into<#target>));
+        }
+        self.bind(field, quote!(#target), stored(field, value))
+    }
+
+    fn embed(&mut self, field: &Field) -> TokenStream {
+        let (member, ty, table) = (&field.member, &field.syntax.ty, self.model.table());
+        // Diesel omits the borrowed changeset of a struct that uses `serialize_as`.
+        let borrowed = if is_generic(self.model) {
+            quote!(true)
+        } else {
+            quote!({
+                #[allow(unused_imports)]
+                use __lock::ProbeDefaults as _;
+                __lock::Probe::<&#ty>::IS_CHANGESET
+            })
+        };
+        let embed = quote!(__lock::Embed<#table::table, __DB, #borrowed>);
+        self.bounds.push(quote!(#ty: #embed));
+        quote!(<#ty as #embed>::assignments(&_row.#member))
+    }
+
+    fn bind(&mut self, field: &Field, ty: TokenStream, value: TokenStream) -> TokenStream {
+        let column = column(self.model, field);
+        self.bounds.push(quote!(for<'__row> #ty: __lock::Bind<#column, __DB>));
+        // `fits` needs no backend, so a field of the wrong type is reported here and not at each use.
+        let span = field.syntax.ty.span();
+        let value = if is_generic(self.model) {
+            value
+        } else {
+            quote_spanned!(span=> __lock::fits::<#column, _>(#value))
+        };
+        quote!(__lock::Bind::<#column, __DB>::bind(#value))
+    }
+}
+
+pub fn implement_for_backends(model: &Model, bounds: &[TokenStream], body: TokenStream) -> TokenStream {
+    let name = &model.input.ident;
+    let mut generics = model.input.generics.clone();
+    generics.params.push(syn::parse_quote!(__DB: __lock::Backend));
+    let (generics, ..) = generics.split_for_impl();
+    let (_, arguments, own_bounds) = model.input.generics.split_for_impl();
+    let own_bounds = own_bounds.iter().flat_map(|clause| &clause.predicates);
+    quote! {
+        #[automatically_derived]
+        impl #generics __lock::Binds<__DB> for #name #arguments where Self: 'static, #(#own_bounds,)* #(#bounds,)* { #body }
+    }
+}

@@ -1,0 +1,27 @@
+//! The derive behind `diesel-lock`. Depend on that crate, which re-exports and documents it.
+
+mod attr;
+mod diesel_attr;
+mod expand;
+mod model;
+mod valid;
+
+/// Implements `diesel_lock::Versioned`.
+#[proc_macro_derive(Versioned, attributes(diesel, lock, version, counter))]
+pub fn derive_versioned(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
+    expand::derive(&syn::parse_macro_input!(input)).into()
+}
+
+/// Collects every mistake in a model, so that they are reported together.
+#[derive(Default)]
+struct Errors(Vec<syn::Error>);
+
+impl Errors {
+    fn at(&mut self, tokens: impl quote::ToTokens, message: impl std::fmt::Display) {
+        self.0.push(syn::Error::new_spanned(tokens, message));
+    }
+
+    fn keep<T>(&mut self, result: syn::Result<T>) -> Option<T> {
+        result.map_err(|error| self.0.push(error)).ok()
+    }
+}

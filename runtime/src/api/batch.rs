@@ -1,0 +1,47 @@
+//! Saves and deletes of many rows.
+
+use crate::ops::batch;
+use crate::{HasVersion, Rejection, Versioned};
+
+/// The outcome of a batch that keeps its good rows. Both lists are in the order of the batch.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[must_use = "the rejected rows were not written"]
+pub struct Partial<M> {
+    /// The rows that were saved, as stored, or deleted.
+    pub written: Vec<M>,
+    /// The stale and missing rows, as they were passed in.
+    pub rejected: Vec<(M, Rejection)>,
+}
+
+traits! {
+    /// Optimistic writes of many rows in few statements and one transaction.
+    ///
+    /// Rows are locked in key order, so overlapping batches do not deadlock. A repeated key is refused.
+    pub trait BatchDsl / AsyncBatchDsl {
+        /// Saves every row or none, and returns them as stored, in the order given.
+        ///
+        /// The `batch` field of the error names every stale and missing row.
+        fn update_all_optimistic / update_all_optimistic_async [] (conn: &mut C, rows: Vec<Self>) -> Vec<Self>
+        where [Self: HasVersion + Versioned<Id: Ord>] {
+            conn, Self::LAYOUT.settings, batch::update_all, rows = rows
+        }
+
+        /// Deletes every row or none. Fails as `update_all_optimistic` does.
+        fn delete_all_optimistic / delete_all_optimistic_async [] (conn: &mut C, rows: Vec<Self>) -> ()
+        where [Self: HasVersion + Versioned<Id: Ord>] {
+            conn, Self::LAYOUT.settings, batch::delete_all, rows = rows
+        }
+
+        /// Saves the rows that are current, and returns the others.
+        fn update_each_optimistic / update_each_optimistic_async [] (conn: &mut C, rows: Vec<Self>) -> Partial<Self>
+        where [Self: HasVersion + Versioned<Id: Ord>] {
+            conn, Self::LAYOUT.settings, batch::update, rows = rows, partial = true
+        }
+
+        /// Deletes the rows that are current, and returns the others.
+        fn delete_each_optimistic / delete_each_optimistic_async [] (conn: &mut C, rows: Vec<Self>) -> Partial<Self>
+        where [Self: HasVersion + Versioned<Id: Ord>] {
+            conn, Self::LAYOUT.settings, batch::delete, rows = rows, partial = true
+        }
+    }
+}

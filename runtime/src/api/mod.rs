@@ -1,0 +1,97 @@
+//! The public calls. Each is declared once, and the macros here make its blocking form and its async twin.
+
+/// Runs an operation of [`crate::ops`] on a connection.
+macro_rules! run {
+    (blocking, $name:expr, $table:expr, $conn:ident, $settings:expr, $op:path $(, $arg:ident = $value:expr)*) => {{
+        $(let $arg = $value;)*
+        let driver = $crate::driver::blocking::Blocking($conn);
+        let mut session = $crate::session::Session::new(driver, $table, $settings);
+        let call = $crate::observe::call($name, session.table, $op(&mut session $(, $arg)*));
+        futures_lite::future::block_on(call)
+    }};
+    (asynchronous, $name:expr, $table:expr, $conn:ident, $settings:expr, $op:path $(, $arg:ident = $value:expr)*) => {{
+        let (table, settings) = ($table, $settings);
+        async move {
+            $(let $arg = $value;)*
+            let driver = $crate::driver::asynchronous::Async::new($conn);
+            let mut session = $crate::session::Session::new(driver, table, settings);
+            let result = $crate::observe::call($name, table, $op(&mut session $(, $arg)*)).await;
+            $crate::driver::Driver::finish(&mut session.driver);
+            result
+        }
+    }};
+}
+
+/// Declares calls on the model `$model`, whose connection parameter has the type `C`.
+macro_rules! calls {
+    (blocking, $model:ty, $(
+        $(#[$doc:meta])*
+        $vis:vis fn $name:ident / $twin:ident [$($generics:tt)*] ($($params:tt)*) -> $output:ty
+        where [$($bounds:tt)*] { $($run:tt)* }
+    )*) => {$(
+        $(#[$doc])*
+        $vis fn $name<C: $crate::LockConnection, $($generics)*>($($params)*) -> Result<$output, $crate::Error>
+        where
+            $model: $crate::Model<C::Backend>,
+            $($bounds)*
+        {
+            run!(blocking, stringify!($name), <$model>::LAYOUT.name(), $($run)*)
+        }
+    )*};
+    (asynchronous, $model:ty, $(
+        $(#[$doc:meta])*
+        $vis:vis fn $name:ident / $twin:ident [$($generics:tt)*] ($($params:tt)*) -> $output:ty
+        where [$($bounds:tt)*] { $($run:tt)* }
+    )*) => {$(
+        #[doc = concat!("The async twin of `", stringify!($name), "`.\n")]
+        $(#[$doc])*
+        #[cfg(feature = "async")]
+        $vis fn $twin<C: $crate::AsyncLockConnection, $($generics)*>(
+            $($params)*
+        ) -> impl Future<Output = Result<$output, $crate::Error>> + Send
+        where
+            $model: $crate::Model<C::Backend> + Send + Sync,
+            $($bounds)*
+        {
+            run!(asynchronous, stringify!($name), <$model>::LAYOUT.name(), $($run)*)
+        }
+    )*};
+}
+
+/// Declares a trait of calls for every model, and the trait of their async twins.
+macro_rules! traits {
+    ($(#[$doc:meta])* pub trait $name:ident / $twin:ident { $($calls:tt)* }) => {
+        $(#[$doc])*
+        pub trait $name: $crate::Versioned {
+            calls!(blocking, Self, $($calls)*);
+        }
+
+        impl<M: $crate::Versioned> $name for M {}
+
+        #[doc = concat!("The async twins of [`", stringify!($name), "`].")]
+        #[cfg(feature = "async")]
+        pub trait $twin: $crate::Versioned {
+            calls!(asynchronous, Self, $($calls)*);
+        }
+
+        #[cfg(feature = "async")]
+        impl<M: $crate::Versioned> $twin for M {}
+    };
+}
+
+/// Declares methods together with their async twins.
+macro_rules! methods {
+    ($model:ty, $($calls:tt)*) => {
+        calls!(blocking, $model, $($calls)*);
+        calls!(asynchronous, $model, $($calls)*);
+    };
+}
+
+pub(crate) mod batch;
+pub(crate) mod guard;
+pub(crate) mod lock;
+pub(crate) mod modify;
+#[cfg(feature = "async")]
+pub(crate) mod modify_async;
+pub(crate) mod policy;
+pub(crate) mod save;

@@ -1,0 +1,127 @@
+//! How a retry wrapper goes about its work.
+
+use std::marker::PhantomData;
+use std::time::Duration;
+
+/// How `modify` and its kin keep other writers from getting in between their read and their write.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Strategy {
+    /// Read without a lock, check the version when saving, and go again after a conflict.
+    Optimistic,
+    /// Lock the row while reading it.
+    Pessimistic,
+    /// Optimistic while few attempts on the row collide, and queueing for it above that.
+    Adaptive,
+}
+
+/// A transaction's isolation level. SQLite is always serializable.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Isolation {
+    /// `READ COMMITTED`
+    ReadCommitted,
+    /// `REPEATABLE READ`
+    RepeatableRead,
+    /// `SERIALIZABLE`
+    Serializable,
+}
+
+impl Isolation {
+    pub(crate) fn sql(self) -> &'static str {
+        match self {
+            Self::ReadCommitted => "READ COMMITTED",
+            Self::RepeatableRead => "REPEATABLE READ",
+            Self::Serializable => "SERIALIZABLE",
+        }
+    }
+}
+
+#[doc(hidden)]
+#[derive(Debug, Clone, Copy)]
+pub struct Settings {
+    pub strategy: Strategy,
+    pub retries: u32,
+    pub max_backoff: Duration,
+    pub lock_timeout: Option<Duration>,
+    pub isolation: Option<Isolation>,
+}
+
+impl Settings {
+    #[doc(hidden)]
+    pub const DEFAULT: Self = Self {
+        strategy: Strategy::Adaptive,
+        retries: 100,
+        max_backoff: Duration::from_millis(100),
+        lock_timeout: None,
+        isolation: None,
+    };
+}
+
+/// The settings of a retry wrapper: [`Versioned::policy`](crate::Versioned::policy) for `modify` and its kin on the
+/// model `M`, or [`Policy::new`] for a transaction.
+#[derive(Debug)]
+#[must_use = "a policy does nothing until one of its calls is made"]
+pub struct Policy<M = ()> {
+    pub(crate) settings: Settings,
+    model: PhantomData<fn() -> M>,
+}
+
+impl Policy {
+    /// The default settings.
+    pub const fn new() -> Self {
+        Self::from_settings(Settings::DEFAULT)
+    }
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<M> Clone for Policy<M> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<M> Copy for Policy<M> {}
+
+impl<M> Policy<M> {
+    pub(crate) const fn from_settings(settings: Settings) -> Self {
+        Self { settings, model: PhantomData }
+    }
+
+    /// How often to go again after a stale version, a deadlock or a serialization failure. The default is 100.
+    pub const fn retries(mut self, retries: u32) -> Self {
+        self.settings.retries = retries;
+        self
+    }
+
+    /// The longest pause between two attempts. Pauses are random, and their ceiling doubles from 0.5 ms up to
+    /// this. The default is 100 ms.
+    pub const fn max_backoff(mut self, max_backoff: Duration) -> Self {
+        self.settings.max_backoff = max_backoff;
+        self
+    }
+
+    /// How long to wait for the model's row lock, and for SQLite's write lock. By default the servers apply their
+    /// own limit, and on SQLite it is 30 seconds.
+    pub const fn lock_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.lock_timeout = Some(timeout);
+        self
+    }
+
+    /// The isolation level of the call's transaction, which must then be the outermost one.
+    pub const fn isolation(mut self, level: Isolation) -> Self {
+        self.settings.isolation = Some(level);
+        self
+    }
+}
+
+impl<M: crate::Versioned> Policy<M> {
+    /// Overrides the model's strategy. A pessimistic model without a version locks whatever this says.
+    pub const fn strategy(mut self, strategy: Strategy) -> Self {
+        self.settings.strategy = strategy;
+        self
+    }
+}

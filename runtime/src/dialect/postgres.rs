@@ -1,0 +1,26 @@
+use super::{Dialect, Family, Framing, backend};
+
+const FRAMING: Framing =
+    Framing { begin: "BEGIN", begin_writing: "BEGIN", commit: "COMMIT", rollback: "ROLLBACK" };
+
+backend!(
+    diesel::pg::Pg,
+    Dialect {
+        family: Family::Postgres,
+        own: FRAMING,
+        // In an aborted transaction COMMIT rolls back and reports success, but the SELECT fails first.
+        exposed: Framing { commit: "SELECT 1; COMMIT", ..FRAMING },
+        isolate: |begin, level| format!("{begin} ISOLATION LEVEL {level}"),
+        abandon: "ROLLBACK; BEGIN READ ONLY",
+        prepares: |_| false,
+        lock_exclusive: " FOR UPDATE",
+        lock_no_key: " FOR NO KEY UPDATE",
+        lock_shared: " FOR SHARE",
+        timed_select: None,
+        overflow: ["CAST(CAST(18446744073709551615 + 0 * ", " AS text) AS bigint)"],
+        widen: " + 0.0",
+        chunk_rows: 1024,
+        // A message may have 1 GB.
+        chunk_bytes: 256 << 20,
+    }
+);

@@ -1,0 +1,27 @@
+use super::{Dialect, Family, Framing, backend};
+
+/// A failed statement leaves the transaction usable, or else Diesel refuses all that follow.
+const FRAMING: Framing =
+    Framing { begin: "BEGIN", begin_writing: "BEGIN IMMEDIATE", commit: "COMMIT", rollback: "ROLLBACK" };
+
+backend!(
+    diesel::sqlite::Sqlite,
+    Dialect {
+        family: Family::Sqlite,
+        own: FRAMING,
+        exposed: FRAMING,
+        // Every transaction is serializable.
+        isolate: |begin, _| begin.into(),
+        abandon: "ROLLBACK; BEGIN",
+        prepares: |_| true,
+        lock_exclusive: "",
+        lock_no_key: "",
+        lock_shared: "",
+        timed_select: None,
+        // Integers overflow into floats without an error, but a bad JSON path raises one.
+        overflow: ["json_extract('{}', '18446744073709551615 ' || ", ")"],
+        widen: "",
+        chunk_rows: 256,
+        chunk_bytes: usize::MAX,
+    }
+);

@@ -1,0 +1,94 @@
+//! diesel-async's connections.
+
+use std::ops::DerefMut;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+use diesel::QueryResult;
+use diesel::connection::TransactionManagerStatus;
+use diesel::expression::QueryMetadata;
+use diesel::query_builder::QueryId;
+use diesel::result::Error::DeserializationError;
+use diesel_async::{AsyncConnection, AsyncConnectionCore, SimpleAsyncConnection, TransactionManager};
+use event_listener::EventListener;
+use futures_util::{StreamExt, TryFutureExt};
+
+use super::{Decode, Driver, Reply, Rows};
+use crate::dialect::Backend;
+use crate::sql::Statement;
+
+/// A diesel-async connection, pooled or not, to a [`Backend`].
+pub trait AsyncLockConnection: AsyncConnection<Backend: Backend> {}
+
+impl<C: AsyncConnection<Backend: Backend>> AsyncLockConnection for C {}
+
+/// Drives a connection through `H`: a reference, or a pool's guard.
+pub struct Async<H: DerefMut<Target: AsyncLockConnection>> {
+    pub conn: H,
+    finished: bool,
+}
+
+impl<H: DerefMut<Target: AsyncLockConnection>> Async<H> {
+    pub fn new(conn: H) -> Self {
+        Self { conn, finished: false }
+    }
+}
+
+/// A cancelled call may leave a transaction open. Marking the connection as broken makes later transactions
+/// fail, where they would report success and never commit, and makes pools discard it.
+impl<H: DerefMut<Target: AsyncLockConnection>> Drop for Async<H> {
+    fn drop(&mut self) {
+        if !self.finished {
+            // On a single-threaded runtime diesel-async's SQLite wrapper panics when it is cancelled, and
+            // again here. A second panic that escaped would abort the process.
+            drop(catch_unwind(AssertUnwindSafe(|| self.status().set_in_error())));
+        }
+    }
+}
+
+impl<H: DerefMut<Target: AsyncLockConnection>> Driver for Async<H> {
+    type Backend = <H::Target as AsyncConnectionCore>::Backend;
+
+    fn status(&mut self) -> &mut TransactionManagerStatus {
+        <H::Target as AsyncConnection>::TransactionManager::transaction_manager_status_mut(&mut self.conn)
+    }
+
+    fn script<'a>(&'a mut self, sql: &'a str) -> Reply<'a, QueryResult<()>> {
+        Reply::Pending(Box::pin(self.conn.batch_execute(sql)))
+    }
+
+    fn execute<'a, Q: QueryId + 'static>(
+        &'a mut self,
+        statement: Statement<'a, Self::Backend, Q, ()>,
+    ) -> Reply<'a, QueryResult<usize>> {
+        Reply::Pending(Box::pin(self.conn.execute_returning_count(statement)))
+    }
+
+    fn load<'a, Q: QueryId + 'static, ST: 'static, R: Decode<Self::Backend>>(
+        &'a mut self,
+        statement: Statement<'a, Self::Backend, Q, ST>,
+        reader: R,
+    ) -> Rows<'a, R::Output>
+    where
+        Self::Backend: QueryMetadata<ST>,
+    {
+        let rows = self.conn.load(statement).try_flatten_stream();
+        Rows::Pending(Box::pin(rows.map(move |row| reader.decode(&row?).map_err(DeserializationError))))
+    }
+
+    fn sleep(duration: Duration, event: Option<EventListener>) -> Reply<'static, bool> {
+        Reply::Pending(Box::pin(async move {
+            match event {
+                Some(event) => tokio::time::timeout(duration, event).await.is_ok(),
+                None => {
+                    tokio::time::sleep(duration).await;
+                    false
+                }
+            }
+        }))
+    }
+
+    fn finish(&mut self) {
+        self.finished = true;
+    }
+}

@@ -1,0 +1,70 @@
+//! Diesel's blocking connections.
+
+use std::ops::DerefMut;
+use std::time::Duration;
+
+use diesel::QueryResult;
+use diesel::connection::{
+    Connection, LoadConnection, SimpleConnection, TransactionManager, TransactionManagerStatus,
+};
+use diesel::expression::QueryMetadata;
+use diesel::query_builder::QueryId;
+use diesel::result::Error::DeserializationError;
+use event_listener::{EventListener, Listener};
+
+use super::{Decode, Driver, Reply, Rows};
+use crate::dialect::Backend;
+use crate::sql::Statement;
+
+/// A blocking Diesel connection, pooled or not, to a [`Backend`].
+pub trait LockConnection: LoadConnection<Backend: Backend> {}
+
+impl<C: LoadConnection<Backend: Backend>> LockConnection for C {}
+
+/// Drives a connection through `H`: a reference, or a pool's guard.
+pub struct Blocking<H>(pub H);
+
+impl<H: DerefMut<Target: LockConnection>> Driver for Blocking<H> {
+    type Backend = <H::Target as Connection>::Backend;
+
+    fn status(&mut self) -> &mut TransactionManagerStatus {
+        <H::Target as Connection>::TransactionManager::transaction_manager_status_mut(&mut self.0)
+    }
+
+    fn script<'a>(&'a mut self, sql: &'a str) -> Reply<'a, QueryResult<()>> {
+        Reply::Ready(self.0.batch_execute(sql))
+    }
+
+    fn execute<'a, Q: QueryId + 'static>(
+        &'a mut self,
+        statement: Statement<'a, Self::Backend, Q, ()>,
+    ) -> Reply<'a, QueryResult<usize>> {
+        Reply::Ready(self.0.execute_returning_count(&statement))
+    }
+
+    fn load<'a, Q: QueryId + 'static, ST: 'static, R: Decode<Self::Backend>>(
+        &'a mut self,
+        statement: Statement<'a, Self::Backend, Q, ST>,
+        reader: R,
+    ) -> Rows<'a, R::Output>
+    where
+        Self::Backend: QueryMetadata<ST>,
+    {
+        let rows = self.0.load(statement);
+        Rows::Ready(
+            rows.and_then(|rows| {
+                rows.map(|row| reader.decode(&row?).map_err(DeserializationError)).collect()
+            }),
+        )
+    }
+
+    fn sleep(duration: Duration, event: Option<EventListener>) -> Reply<'static, bool> {
+        Reply::Ready(match event {
+            Some(event) => event.wait_timeout(duration).is_some(),
+            None => {
+                std::thread::sleep(duration);
+                false
+            }
+        })
+    }
+}

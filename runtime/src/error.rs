@@ -1,0 +1,239 @@
+//! The one error type.
+
+use diesel::result::{DatabaseErrorKind, Error as DieselError};
+
+use crate::Tag;
+use crate::cause::{self, Cause};
+
+/// Why a call failed. Except for [`Error::OutcomeUnknown`], nothing of the call is stored.
+///
+/// An error holds tables, versions and batch positions, never the values of a row. The message of a
+/// server's own error is passed on as it is.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Error {
+    /// The row has changed since this copy of it was loaded.
+    #[non_exhaustive]
+    Stale {
+        /// The row's table.
+        table: &'static str,
+        /// The version that the caller held.
+        expected: Tag,
+        /// The version that is stored.
+        found: Tag,
+        /// After a batch call, every stale and missing row. The fields above describe the first stale one.
+        batch: Vec<Rejection>,
+    },
+    /// The row does not exist.
+    #[non_exhaustive]
+    NotFound {
+        /// The table, unless the error was converted from Diesel's.
+        table: Option<&'static str>,
+        /// After a batch call in which no row was stale, every missing row.
+        batch: Vec<Rejection>,
+    },
+    /// A lock was requested outside a transaction, where it would hold nothing.
+    NotInTransaction,
+    /// Someone else held a lock for longer than the call would wait.
+    LockUnavailable(DieselError),
+    /// A deadlock or a serialization failure: the whole transaction must be run again.
+    Conflict(DieselError),
+    /// Every attempt met a stale version or a conflict.
+    #[non_exhaustive]
+    RetriesExhausted {
+        /// How often the call was tried.
+        attempts: u32,
+    },
+    /// The write was sent and may or may not be stored. It is never retried.
+    OutcomeUnknown(DieselError),
+    /// A statement failed, the closure carried on, and the database had already given up the transaction.
+    RolledBack,
+    /// The version is at the maximum of its type.
+    #[non_exhaustive]
+    VersionOverflow {
+        /// The row's table.
+        table: &'static str,
+    },
+    /// A closure or a changeset changed a key, a version or a counter, or a column whose version was not given.
+    #[non_exhaustive]
+    ProtectedColumn {
+        /// The row's table.
+        table: &'static str,
+        /// The column that may not be changed in this way.
+        column: &'static str,
+    },
+    /// A filter that should choose one row matches several.
+    #[non_exhaustive]
+    Ambiguous {
+        /// The table that was searched.
+        table: &'static str,
+    },
+    /// A batch holds one row twice.
+    #[non_exhaustive]
+    RepeatedKey {
+        /// The positions of the two copies in the batch.
+        positions: [usize; 2],
+    },
+    /// The amount to add or take is below zero, or not a number.
+    NegativeAmount,
+    /// The call cannot work as it was made. The text says why.
+    Invalid(&'static str),
+    /// The pool gave no connection.
+    Pool(Box<dyn std::error::Error + Send + Sync>),
+    /// Any other error of Diesel or the database.
+    Database(DieselError),
+}
+
+/// A row of a batch that could not be written.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Rejection {
+    /// The row's index in the batch.
+    pub position: usize,
+    /// The version that the caller held.
+    pub expected: Tag,
+    /// The version that is stored, or `None` if the row does not exist.
+    pub found: Option<Tag>,
+}
+
+impl Error {
+    pub(crate) fn stale(table: &'static str, expected: Tag, found: Tag) -> Self {
+        Self::Stale { table, expected, found, batch: Vec::new() }
+    }
+
+    pub(crate) fn not_found(table: &'static str) -> Self {
+        Self::NotFound { table: Some(table), batch: Vec::new() }
+    }
+
+    pub(crate) fn rejected(table: &'static str, batch: Vec<Rejection>) -> Self {
+        match batch.iter().find_map(|row| Some((row.expected.clone(), row.found.clone()?))) {
+            Some((expected, found)) => Self::Stale { table, expected, found, batch },
+            None => Self::NotFound { table: Some(table), batch },
+        }
+    }
+
+    /// Diesel's error gets the kind that marks a conflict, because `#[error(transparent)]` shows an outer
+    /// wrapper only our source.
+    pub(crate) fn conflict(source: DieselError) -> Self {
+        Self::Conflict(match source {
+            DieselError::DatabaseError(_, details) => {
+                DieselError::DatabaseError(DatabaseErrorKind::SerializationFailure, details)
+            }
+            other => other,
+        })
+    }
+
+    pub(crate) fn is_busy(&self) -> bool {
+        matches!(self, Self::LockUnavailable(source) if matches!(cause::of_diesel(source), Some(Cause::Busy)))
+    }
+}
+
+impl From<DieselError> for Error {
+    fn from(error: DieselError) -> Self {
+        match (cause::of_diesel(&error), error) {
+            (Some(Cause::Conflict), error) => Self::conflict(error),
+            (Some(Cause::Busy | Cause::LockTimeout), error) => Self::LockUnavailable(error),
+            (_, DieselError::NotFound) => Self::NotFound { table: None, batch: Vec::new() },
+            (_, DieselError::NotInTransaction) => Self::NotInTransaction,
+            (_, DieselError::TransactionRolledBackByDatabase) => Self::RolledBack,
+            (_, DieselError::QueryBuilderError(inner)) => match inner.downcast() {
+                Ok(ours) => *ours,
+                Err(other) => Self::Database(DieselError::QueryBuilderError(other)),
+            },
+            (_, error) => Self::Database(error),
+        }
+    }
+}
+
+/// Lets `?` work in code that returns Diesel's `QueryResult`. What Diesel has no variant for travels inside
+/// `QueryBuilderError`, and converting back restores it.
+impl From<Error> for DieselError {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Database(source) | Error::Conflict(source) => source,
+            Error::NotFound { batch, .. } if batch.is_empty() => Self::NotFound,
+            ours => Self::QueryBuilderError(Box::new(ours)),
+        }
+    }
+}
+
+impl std::fmt::Display for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Stale { table, batch, .. } | Self::NotFound { table: Some(table), batch } if !batch.is_empty() => {
+                let missing = batch.iter().filter(|row| row.found.is_none()).count();
+                let stale = batch.len() - missing;
+                write!(
+                    f,
+                    "the batch for `{table}` has {stale} stale and {missing} missing rows, the first at position \
+                     {}; nothing was written. Reload them or leave them out",
+                    batch[0].position
+                )
+            }
+            Self::Stale { table, expected, found, .. } if expected.is_empty() || found.is_empty() => {
+                write!(f, "the row of `{table}` is not as it was expected to be; reload it and try again")
+            }
+            Self::Stale { table, expected, found, .. } => write!(
+                f,
+                "the row of `{table}` has changed: expected version {expected}, found {found}; reload it and try again"
+            ),
+            Self::NotFound { table: Some(table), .. } => {
+                write!(f, "the row of `{table}` does not exist; it may have been deleted")
+            }
+            Self::NotFound { .. } => f.write_str("the row does not exist; it may have been deleted"),
+            Self::NotInTransaction => f.write_str(
+                "a lock outside a transaction would hold nothing; take it inside `diesel_lock::transaction` or \
+                 Diesel's `transaction`",
+            ),
+            Self::LockUnavailable(_) => f.write_str("someone else holds the lock; try again later or wait longer"),
+            Self::Conflict(_) => f.write_str(
+                "the transaction collided with another and must be run again; `diesel_lock::transaction` does that",
+            ),
+            Self::RetriesExhausted { attempts } => write!(
+                f,
+                "all {attempts} attempts collided with other writers; allow more retries or lock the row"
+            ),
+            Self::OutcomeUnknown(_) => {
+                f.write_str("the write may or may not be stored; check the database before repeating it")
+            }
+            Self::RolledBack => f.write_str(
+                "the transaction was rolled back after a failure that the closure ignored; return such errors, or \
+                 run the statement in a nested transaction",
+            ),
+            Self::VersionOverflow { table } => {
+                write!(f, "a version in `{table}` is at its maximum; widen the column and the field")
+            }
+            Self::ProtectedColumn { table, column } => write!(
+                f,
+                "`{table}.{column}` may not be changed by this call; leave keys and versions alone, change \
+                 counters with `add` and `take`, and pass the version of each group that you change"
+            ),
+            Self::Ambiguous { table } => write!(f, "the filter matches several rows of `{table}`; narrow it"),
+            Self::RepeatedKey { positions: [first, second] } => {
+                write!(f, "positions {first} and {second} of the batch hold the same row; keep one")
+            }
+            Self::NegativeAmount => f.write_str("the amount must be zero or more; use `add` to add and `take` to take"),
+            Self::Invalid(reason) => f.write_str(reason),
+            Self::Pool(_) => f.write_str("the pool gave no connection; nothing was written"),
+            Self::Database(DieselError::BrokenTransactionManager) => f.write_str(
+                "this connection was left in a cancelled or failed transaction; drop it and open another",
+            ),
+            Self::Database(source) => source.fmt(f),
+        }
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        match self {
+            // The source is all that `#[error(transparent)]` lets a retrying wrapper see.
+            Self::Stale { expected, .. } => Some(&expected.0),
+            Self::LockUnavailable(source) | Self::Conflict(source) | Self::OutcomeUnknown(source) => {
+                Some(source)
+            }
+            Self::Pool(source) => Some(&**source),
+            Self::Database(source) => source.source(),
+            _ => None,
+        }
+    }
+}

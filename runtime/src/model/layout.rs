@@ -1,0 +1,128 @@
+//! The facts about a model that do not depend on a backend.
+
+use diesel::query_source::NamedTable;
+
+use crate::api::policy::Settings;
+use crate::{Advance, Error, Tag};
+
+/// The column of a field that is an embedded struct.
+pub const EMBEDDED: &str = "";
+
+pub struct Layout {
+    pub table: fn() -> TableName,
+    pub keys: &'static [KeyColumn],
+    /// The row's version, then the field versions. An index into this is called a slot.
+    pub versions: &'static [VersionColumn],
+    /// The fields that a whole-row save writes.
+    pub data: &'static [DataField],
+    pub counters: &'static [&'static str],
+    /// The columns marked `skip_update`.
+    pub skipped: &'static [&'static str],
+    /// Whether the database may give some field another value than the struct holds.
+    pub computed: bool,
+    pub settings: Settings,
+}
+
+#[derive(Clone, Copy)]
+pub struct TableName {
+    pub schema: Option<&'static str>,
+    pub name: &'static str,
+}
+
+pub struct KeyColumn {
+    pub name: &'static str,
+    /// Marked `skip_insertion`, so the database chooses it.
+    pub generated: bool,
+}
+
+pub struct VersionColumn {
+    pub name: &'static str,
+    pub advance: Advance,
+    /// Whether the field can hold a number.
+    pub holds: fn(i128) -> bool,
+}
+
+pub struct DataField {
+    pub field: &'static str,
+    pub column: &'static str,
+    /// The version that guards this field.
+    pub slot: usize,
+}
+
+impl TableName {
+    pub fn of(table: &'static impl NamedTable) -> Self {
+        Self { schema: table.schema(), name: table.table() }
+    }
+}
+
+impl Layout {
+    /// For a model whose derive has reported an error.
+    pub const INVALID: Self = Self {
+        table: || TableName { schema: None, name: "" },
+        keys: &[],
+        versions: &[],
+        data: &[],
+        counters: &[],
+        skipped: &[],
+        computed: false,
+        settings: Settings::DEFAULT,
+    };
+
+    pub(crate) fn name(&self) -> &'static str {
+        (self.table)().name
+    }
+
+    pub(crate) const fn has_embedded(&self) -> bool {
+        let mut index = 0;
+        while index < self.data.len() && !self.data[index].column.is_empty() {
+            index += 1;
+        }
+        index < self.data.len()
+    }
+
+    pub(crate) fn all_slots(&self) -> u64 {
+        (0..self.versions.len()).fold(0, |slots, slot| slots | 1 << slot)
+    }
+
+    /// The slots whose next version is computed from the stored one.
+    pub(crate) fn computed_slots(&self) -> u64 {
+        let computed =
+            self.versions.iter().enumerate().filter(|(_, it)| matches!(it.advance, Advance::With(_)));
+        computed.fold(0, |slots, (slot, _)| slots | 1 << slot)
+    }
+
+    /// Whether a row that was written whole holds just what was sent.
+    pub(crate) fn is_predictable(&self) -> bool {
+        !self.computed && self.counters.is_empty() && self.computed_slots() == 0
+    }
+
+    /// Whether a row could have these versions at all. A client can send anything.
+    pub(crate) fn holds(&self, tag: &Tag) -> bool {
+        tag.iter()
+            .all(|(slot, number)| self.versions.get(slot).is_some_and(|version| (version.holds)(number)))
+    }
+
+    /// The next value of each version in both `tag` and `slots`, unless the database advances it.
+    pub(crate) fn next(&self, tag: &Tag, slots: u64) -> Result<Tag, Error> {
+        let mut overflow = false;
+        let next = Tag::new(self.versions.iter().enumerate().map(|(slot, version)| {
+            let number = tag.get(slot).filter(|_| slots >> slot & 1 == 1)?;
+            let next = match version.advance {
+                Advance::ByOne { max } => (number < max).then(|| number + 1),
+                Advance::With(next) => next(number).filter(|&next| (version.holds)(next)),
+                Advance::ByDatabase => return None,
+            };
+            overflow |= next.is_none();
+            next
+        }));
+        if overflow { Err(self.overflow()) } else { Ok(next) }
+    }
+
+    pub(crate) fn overflow(&self) -> Error {
+        Error::VersionOverflow { table: self.name() }
+    }
+
+    pub(crate) fn protected(&self, column: &'static str) -> Error {
+        Error::ProtectedColumn { table: self.name(), column }
+    }
+}

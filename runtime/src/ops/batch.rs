@@ -1,0 +1,246 @@
+//! Saves and deletes of many rows.
+
+use std::collections::HashMap;
+
+use super::read::{self, Locking, Which};
+use super::save;
+use super::write::{Sent, Write, comparable, rereads};
+use crate::dialect::Family;
+use crate::driver::Driver;
+use crate::model::check_counters;
+use crate::session::{Scope, Session, retried};
+use crate::sql::ByText;
+use crate::sql::batch::{self, Entry};
+use crate::{Error, Model, Partial, Rejection, Tag, Versioned};
+
+/// The keys of a batch in the one order in which all our calls lock rows.
+pub(crate) struct KeyOrder<'a, Id> {
+    ids: Vec<&'a Id>,
+    /// Where each of `ids` stands in the batch.
+    positions: Vec<usize>,
+}
+
+impl<'a, Id: crate::model::Id + Ord> KeyOrder<'a, Id> {
+    pub fn of(batch: &'a [Id]) -> Result<Self, Error> {
+        let mut positions: Vec<_> = (0..batch.len()).collect();
+        positions.sort_by_key(|&position| &batch[position]);
+        if let Some(pair) = positions.windows(2).find(|pair| batch[pair[0]] == batch[pair[1]]) {
+            return Err(Error::RepeatedKey { positions: [pair[0], pair[1]] });
+        }
+        Ok(Self { ids: positions.iter().map(|&position| &batch[position]).collect(), positions })
+    }
+
+    /// Locks the rows, and gives each at its position in the batch.
+    pub async fn lock<M: Model<D::Backend, Id = Id>, D: Driver>(
+        &self,
+        session: &mut Session<D>,
+        locking: Locking,
+    ) -> Result<Vec<Option<M>>, Error> {
+        let mut rows: Vec<_> = self.positions.iter().map(|_| None).collect();
+        let mut seen = HashMap::with_capacity(rows.len());
+        for (row, &position) in
+            read::locked_list::<M, D>(session, &self.ids, locking).await?.into_iter().zip(&self.positions)
+        {
+            // A collation can make two keys that differ to us name one row.
+            if let Some(other) = row.as_ref().and_then(|row| seen.insert(M::id_of(row), position)) {
+                return Err(Error::RepeatedKey { positions: [other.min(position), other.max(position)] });
+            }
+            rows[position] = row;
+        }
+        Ok(rows)
+    }
+
+    /// Locks the rows and names those that are stale or missing. That is an error unless `partial`.
+    async fn check<M: Model<D::Backend, Id = Id>, D: Driver>(
+        &self,
+        session: &mut Session<D>,
+        rows: &[M],
+        locking: Locking,
+        partial: bool,
+    ) -> Result<Vec<Rejection>, Error> {
+        let stored = self.lock::<M, D>(session, locking).await?;
+        let compared = rows.iter().zip(&stored).enumerate().map(|(position, (row, stored))| Rejection {
+            position,
+            expected: Tag::of(row),
+            found: stored.as_ref().map(Tag::of),
+        });
+        let rejected: Vec<_> = compared.filter(|row| row.found.as_ref() != Some(&row.expected)).collect();
+        if partial || rejected.is_empty() {
+            Ok(rejected)
+        } else {
+            Err(Error::rejected(session.table, rejected))
+        }
+    }
+
+    /// The positions and keys that were not rejected, in key order.
+    fn accepted(&self, rejected: &[Rejection]) -> (Vec<usize>, Vec<&'a Id>) {
+        let accepted =
+            |position: &usize| rejected.binary_search_by_key(position, |row| row.position).is_err();
+        self.positions.iter().zip(&self.ids).filter(|(position, _)| accepted(position)).unzip()
+    }
+}
+
+pub(crate) async fn update_all<M: Model<D::Backend, Id: Ord>, D: Driver>(
+    session: &mut Session<D>,
+    rows: Vec<M>,
+) -> Result<Vec<M>, Error> {
+    match <[M; 1]>::try_from(rows) {
+        Ok([row]) => {
+            let expected = Tag::of(&row);
+            save::update(session, row)
+                .await
+                .map(|row| vec![row])
+                .map_err(|error| as_batch::<M>(error, expected))
+        }
+        Err(rows) => update(session, rows, false).await.map(|outcome| outcome.written),
+    }
+}
+
+pub(crate) async fn delete_all<M: Model<D::Backend, Id: Ord>, D: Driver>(
+    session: &mut Session<D>,
+    rows: Vec<M>,
+) -> Result<(), Error> {
+    if let [row] = &rows[..] {
+        let deleted = save::delete::<M, D>(session, M::id_of(row), Tag::of(row).into()).await;
+        return deleted.map_err(|error| as_batch::<M>(error, Tag::of(row)));
+    }
+    delete(session, rows, false).await.map(drop)
+}
+
+/// The error of a single write as that of a batch of one.
+fn as_batch<M: Versioned>(error: Error, expected: Tag) -> Error {
+    let found = match error {
+        Error::Stale { found, .. } => Some(found),
+        Error::NotFound { .. } => None,
+        error => return error,
+    };
+    Error::rejected(M::LAYOUT.name(), vec![Rejection { position: 0, expected, found }])
+}
+
+pub(crate) async fn update<M: Model<D::Backend, Id: Ord>, D: Driver>(
+    session: &mut Session<D>,
+    rows: Vec<M>,
+    partial: bool,
+) -> Result<Partial<M>, Error> {
+    rows.iter().try_for_each(check_counters)?;
+    let ids: Vec<_> = rows.iter().map(M::id_of).collect();
+    let order = KeyOrder::of(&ids)?;
+    if rows.is_empty() {
+        return Ok(sort_out(rows, Vec::new(), Vec::new()));
+    }
+    // Most batches have no stale row, and then need no read. After a miss the work is undone and done again
+    // under locks, where each row can be judged.
+    if comparable::<D::Backend>(M::LAYOUT, u64::MAX) {
+        match retried!(session, Scope::Atomic, write_accepted(session, &rows, &order, &[], true)) {
+            Err(Error::Stale { .. }) => {}
+            sent => return Ok(sort_out(rows, sent?, Vec::new())),
+        }
+    }
+    let (sent, rejected) = retried!(session, Scope::Atomic, async {
+        let rejected = order.check(session, &rows, Locking::FOR_WRITE, partial).await?;
+        Ok((write_accepted(session, &rows, &order, &rejected, false).await?, rejected))
+    })?;
+    Ok(sort_out(rows, sent, rejected))
+}
+
+async fn write_accepted<M: Model<D::Backend, Id: Ord>, D: Driver>(
+    session: &mut Session<D>,
+    rows: &[M],
+    order: &KeyOrder<'_, M::Id>,
+    rejected: &[Rejection],
+    checks: bool,
+) -> Result<Vec<(usize, Sent<M>)>, Error> {
+    let (positions, ids) = order.accepted(rejected);
+    let mut entries = Vec::with_capacity(ids.len());
+    for (&position, id) in positions.iter().zip(ids) {
+        let (row, tag) = (&rows[position], Tag::of(&rows[position]));
+        let next = M::LAYOUT.next(&tag, u64::MAX)?;
+        entries.push(Entry { id, row, expected: if checks { tag } else { Tag::default() }, next });
+    }
+    Ok(positions.into_iter().zip(write_all(session, entries).await?).collect())
+}
+
+/// Writes whole rows in the order given, inside a frame. If one does not match, the error is a stale one
+/// that does not say which.
+pub(crate) async fn write_all<M: Model<D::Backend>, D: Driver>(
+    session: &mut Session<D>,
+    entries: Vec<Entry<'_, M>>,
+) -> Result<Vec<Sent<M>>, Error> {
+    let layout = M::LAYOUT;
+    let missed = || Error::stale(layout.name(), Tag::default(), Tag::default());
+    let mut returned = Vec::with_capacity(entries.len());
+    let mut rest = &entries[..];
+    while !rest.is_empty() {
+        // The columns of an embedded struct are known only as assignments, which a list of values cannot hold.
+        let chunk;
+        (chunk, rest) =
+            rest.split_at(if layout.has_embedded() { 1 } else { batch::update_rows::<M, D::Backend>(rest) });
+        let mut rows = Vec::new();
+        let count = if let [entry] = chunk {
+            let mut write = Write::whole(entry.id, entry.row, &entry.expected);
+            let sent =
+                write.transmit(session, &entry.expected, entry.next.clone()).await?.ok_or_else(missed)?;
+            rows.extend(if let Sent::Returned(row) = sent { Some((row, 0)) } else { None });
+            1
+        } else if Session::<D>::FAMILY == Family::Postgres {
+            rows = M::fetch::<D, ByText>(&mut session.driver, batch::update(chunk), true).get().await?;
+            rows.len()
+        } else {
+            session.execute::<ByText>(batch::update(chunk)).await?
+        };
+        if count != chunk.len() {
+            return Err(missed());
+        }
+        if rereads::<D::Backend>(layout) {
+            let ids: Vec<_> = chunk.iter().map(|entry| entry.id).collect();
+            rows = read::fresh(session, if let [id] = ids[..] { Which::Key(id) } else { Which::List(&ids) })
+                .await?;
+        }
+        read::place(&mut returned, chunk.len(), rows);
+    }
+    Ok(entries
+        .into_iter()
+        .zip(returned)
+        .map(|(entry, row)| row.map_or(Sent::Counted(entry.next), Sent::Returned))
+        .collect())
+}
+
+pub(crate) async fn delete<M: Model<D::Backend, Id: Ord>, D: Driver>(
+    session: &mut Session<D>,
+    rows: Vec<M>,
+    partial: bool,
+) -> Result<Partial<M>, Error> {
+    let ids: Vec<_> = rows.iter().map(M::id_of).collect();
+    let order = KeyOrder::of(&ids)?;
+    let rejected = retried!(session, if rows.is_empty() { Scope::Bare } else { Scope::Atomic }, async {
+        let rejected = order.check(session, &rows, Locking::EXCLUSIVE, partial).await?;
+        let (_, ids) = order.accepted(&rejected);
+        for chunk in ids.chunks(batch::chunk_rows::<D::Backend>(M::LAYOUT.keys.len())) {
+            session.execute::<ByText>(batch::delete::<M, _>(chunk)).await?;
+        }
+        Ok(rejected)
+    })?;
+    Ok(sort_out(rows, Vec::new(), rejected))
+}
+
+/// Splits the batch, in its own order, into the rows as they were written and those that were rejected.
+fn sort_out<M: Versioned>(
+    rows: Vec<M>,
+    mut sent: Vec<(usize, Sent<M>)>,
+    rejected: Vec<Rejection>,
+) -> Partial<M> {
+    sent.sort_by_key(|(position, _)| *position);
+    let (mut sent, mut rejected) = (sent.into_iter(), rejected.into_iter().peekable());
+    let mut outcome = Partial { written: Vec::with_capacity(rows.len()), rejected: Vec::new() };
+    for (position, row) in rows.into_iter().enumerate() {
+        if let Some(rejection) = rejected.next_if(|rejection| rejection.position == position) {
+            outcome.rejected.push((row, rejection));
+        } else {
+            outcome.written.push(match sent.next() {
+                Some((_, sent)) => sent.stored(row),
+                None => row,
+            });
+        }
+    }
+    outcome
+}

@@ -1,0 +1,133 @@
+//! The caller's closures behind one interface.
+
+use std::marker::PhantomData;
+
+use crate::driver::blocking::{Blocking, LockConnection};
+use crate::driver::{Driver, Reply};
+use crate::{Error, TransactionError, cause};
+
+/// A closure that runs once per attempt on the driver `D` and a row `M`.
+pub(crate) trait Body<D, M, T, E> {
+    /// Whether it can use the connection.
+    const EXPOSED: bool;
+
+    fn call<'a>(&'a mut self, driver: &'a mut D, row: &'a mut M) -> Reply<'a, Result<T, E>>
+    where
+        Result<T, E>: 'a;
+
+    /// An error of ours that is retried exactly if `error` should be.
+    fn stand_in(error: &E) -> Error;
+}
+
+/// Calls a body. Its error is put into `failed`, and a stand-in drives the rollback and the retry.
+pub(crate) async fn call<B: Body<D, M, T, E>, D: Driver, M, T, E>(
+    body: &mut B,
+    driver: &mut D,
+    row: &mut M,
+    failed: &mut Option<E>,
+) -> Result<T, Error> {
+    body.call(driver, row).get().await.map_err(|error| B::stand_in(failed.insert(error)))
+}
+
+/// The error for the caller, once the last attempt has failed with `error`.
+pub(crate) fn conclude<E: From<Error>>(error: Error, failed: Option<E>) -> E {
+    match failed {
+        Some(own) if !matches!(error, Error::RetriesExhausted { .. }) => own,
+        _ => error.into(),
+    }
+}
+
+/// A closure that sees only the row. Its error is a refusal.
+pub(crate) struct Edit<F>(pub F);
+
+impl<D, M, E, F: FnMut(&mut M) -> Result<(), E>> Body<D, M, (), E> for Edit<F> {
+    const EXPOSED: bool = false;
+
+    fn call<'a>(&'a mut self, _: &'a mut D, row: &'a mut M) -> Reply<'a, Result<(), E>>
+    where
+        Result<(), E>: 'a,
+    {
+        Reply::Ready(self.0(row))
+    }
+
+    fn stand_in(_: &E) -> Error {
+        cause::refusal()
+    }
+}
+
+/// A closure that gets the connection, and the row unless `ROW` is false.
+pub(crate) struct Work<F, Marker, const ROW: bool>(F, PhantomData<fn() -> Marker>);
+
+impl<F, Marker, const ROW: bool> Work<F, Marker, ROW> {
+    pub fn new(work: F) -> Self {
+        Self(work, PhantomData)
+    }
+}
+
+macro_rules! work {
+    ($row:literal, $driver:ident, [$($bounds:tt)*], |$work:ident, $d:ident, $m:pat_param| $call:expr) => {
+        impl<C, M, T, E, F, Marker> Body<$driver<&mut C>, M, T, E> for Work<F, Marker, $row>
+        where
+            E: TransactionError<Marker>,
+            $($bounds)*
+        {
+            const EXPOSED: bool = true;
+
+            fn call<'a>(&'a mut self, $d: &'a mut $driver<&mut C>, $m: &'a mut M) -> Reply<'a, Result<T, E>>
+            where
+                Result<T, E>: 'a,
+            {
+                let $work = &mut self.0;
+                $call
+            }
+
+            fn stand_in(error: &E) -> Error {
+                cause::stand_in(error.as_error())
+            }
+        }
+    };
+}
+
+work!(false, Blocking, [C: LockConnection, F: FnMut(&mut C) -> Result<T, E>], |work, driver, _| {
+    Reply::Ready(work(driver.0))
+});
+work!(true, Blocking, [C: LockConnection, F: FnMut(&mut C, &mut M) -> Result<T, E>], |work, driver, row| {
+    Reply::Ready(work(driver.0, row))
+});
+
+#[cfg(feature = "async")]
+pub use self::asynchronous::{SendFn, SendRowFn};
+
+#[cfg(feature = "async")]
+mod asynchronous {
+    use super::*;
+    use crate::driver::asynchronous::{Async, AsyncLockConnection};
+
+    /// Names the future of an async closure, so that a bound can say that it is `Send`.
+    pub trait SendFn<C, R>: FnOnce(C) -> <Self as SendFn<C, R>>::Future {
+        type Future: Future<Output = R> + Send;
+    }
+
+    impl<C, R, F: FnOnce(C) -> Fut, Fut: Future<Output = R> + Send> SendFn<C, R> for F {
+        type Future = Fut;
+    }
+
+    /// As [`SendFn`], with a row as the second argument.
+    pub trait SendRowFn<C, M, R>: FnOnce(C, M) -> <Self as SendRowFn<C, M, R>>::Future {
+        type Future: Future<Output = R> + Send;
+    }
+
+    impl<C, M, R, F: FnOnce(C, M) -> Fut, Fut: Future<Output = R> + Send> SendRowFn<C, M, R> for F {
+        type Future = Fut;
+    }
+
+    work!(false, Async, [C: AsyncLockConnection, F: for<'r> SendFn<&'r mut C, Result<T, E>> + Clone], |work, driver, _| {
+        Reply::Pending(Box::pin(work.clone()(driver.conn)))
+    });
+    work!(
+        true,
+        Async,
+        [C: AsyncLockConnection, F: for<'r> SendRowFn<&'r mut C, &'r mut M, Result<T, E>> + Clone],
+        |work, driver, row| Reply::Pending(Box::pin(work.clone()(driver.conn, row)))
+    );
+}

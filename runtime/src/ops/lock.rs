@@ -1,0 +1,72 @@
+//! Locking reads for the caller's transaction.
+
+use super::batch::KeyOrder;
+use super::read::{self, Locking, Which};
+use crate::dialect::Family;
+use crate::driver::Driver;
+use crate::session::{Scope, Session, retried};
+use crate::sql::Clause;
+use crate::{Error, Model, Rejection, Tag};
+
+/// Refuses a lock that would hold nothing, and gives the scope for one locking statement.
+pub(crate) fn scope<D: Driver>(session: &mut Session<D>) -> Result<Scope, Error> {
+    if session.depth()? == 0 {
+        return Err(Error::NotInTransaction);
+    }
+    // A caller who limits the wait expects to go on after a refusal, which on PostgreSQL takes a savepoint.
+    let limited = Session::<D>::FAMILY == Family::Postgres && session.retry.settings.lock_timeout.is_some();
+    Ok(if limited { Scope::Atomic } else { Scope::Bare })
+}
+
+pub(crate) async fn find<M: Model<D::Backend>, D: Driver>(
+    session: &mut Session<D>,
+    id: M::Id,
+    locking: Locking,
+) -> Result<M, Error> {
+    let scope = scope(session)?;
+    read::only(retried!(session, scope, read::locked(session, Which::Key(&id), locking))?)
+}
+
+pub(crate) async fn current<M: Model<D::Backend>, D: Driver>(
+    session: &mut Session<D>,
+    id: M::Id,
+    expected: Tag,
+    locking: Locking,
+) -> Result<(), Error> {
+    read::verify(&expected, &find::<M, D>(session, id, locking).await?)
+}
+
+pub(crate) async fn find_all<M: Model<D::Backend, Id: Ord>, D: Driver>(
+    session: &mut Session<D>,
+    ids: Vec<M::Id>,
+    locking: Locking,
+) -> Result<Vec<M>, Error> {
+    scope(session)?;
+    let order = KeyOrder::of(&ids)?;
+    retried!(session, Scope::Atomic, async {
+        let rows = order.lock::<M, D>(session, locking).await?;
+        let missing = rows.iter().enumerate().filter(|(_, row)| row.is_none() && !locking.skip_locked);
+        let missing: Vec<_> = missing
+            .map(|(position, _)| Rejection { position, expected: Tag::default(), found: None })
+            .collect();
+        if missing.is_empty() {
+            Ok(rows.into_iter().flatten().collect())
+        } else {
+            Err(Error::rejected(session.table, missing))
+        }
+    })
+}
+
+pub(crate) async fn matching<'c, M: Model<D::Backend>, D: Driver>(
+    session: &mut Session<D>,
+    mut filter: Clause<'c, D::Backend>,
+    mut order: Option<Clause<'c, D::Backend>>,
+    limit: Option<u32>,
+    locking: Locking,
+) -> Result<Vec<M>, Error> {
+    let (scope, limit) = (scope(session)?, limit.map(i64::from));
+    let rows = retried!(session, scope, {
+        read::locked(session, Which::Filter { filter: &mut filter, order: order.as_mut(), limit }, locking)
+    })?;
+    Ok(rows.into_iter().map(|(row, _)| row).collect())
+}

@@ -1,0 +1,55 @@
+//! Writes only the fields that changed, and merges them with another writer's.
+
+use super::read::{self, Locking, Which};
+use super::write::Write;
+use crate::driver::Driver;
+use crate::model::{Diff, Seal};
+use crate::session::{Scope, Session, retried};
+use crate::sql::row::Set;
+use crate::{Changed, Error, Model, OnConflict, Tag};
+
+pub(crate) async fn update_changed<M: Model<D::Backend> + Diff, D: Driver>(
+    session: &mut Session<D>,
+    loaded: &M,
+    edited: &M,
+    on_conflict: OnConflict,
+) -> Result<Changed<M>, Error> {
+    let layout = M::LAYOUT;
+    let seal = Seal::of(loaded);
+    seal.check(edited)?;
+    let differing = |other: &M| -> Vec<_> {
+        (0..layout.data.len()).filter(|&field| M::differs(loaded, other, field)).collect()
+    };
+    let (id, ours) = (&seal.id, differing(edited));
+    if ours.is_empty() {
+        return read::only(retried!(session, Scope::Bare, read::fresh(session, Which::Key(id)))?)
+            .map(Changed::Saved);
+    }
+    let slots = ours.iter().fold(0, |slots, &field| slots | 1 << layout.data[field].slot);
+    let expected = seal.tag.only(slots);
+    if !expected.is_empty() {
+        let mut write = Write::new(id, Set::Fields(edited, &ours), &expected, slots);
+        if let Some(row) = retried!(session, write.scope(), write.run(session))? {
+            return Ok(Changed::Saved(row));
+        }
+    }
+    retried!(session, Scope::Reread, async {
+        let stored = read::only(read::locked(session, Which::Key(id), Locking::FOR_WRITE).await?)?;
+        let theirs = differing(&stored);
+        // Equal edits collide too: two decrements of one number look alike, and merging would lose one.
+        let fields: Vec<_> = ours
+            .iter()
+            .filter(|field| theirs.contains(field))
+            .map(|&field| layout.data[field].field)
+            .collect();
+        let conflict = if expected.is_empty() { !theirs.is_empty() } else { !expected.matches(&stored) };
+        if !fields.is_empty() || (conflict && on_conflict == OnConflict::Report) {
+            return Ok(Changed::Collision { stored, fields });
+        }
+        let current = Tag::of(&stored).only(slots);
+        Write::new(id, Set::Fields(edited, &ours), &current, slots)
+            .run_checked(session)
+            .await
+            .map(Changed::Saved)
+    })
+}

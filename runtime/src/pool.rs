@@ -1,0 +1,138 @@
+//! The user's own connection pool, for the parts that work in the background.
+
+use crate::driver::{Driver, Reply};
+use crate::{Backend, Error};
+
+/// A pool of r2d2, deadpool or bb8, each behind the feature of its name.
+///
+/// Background work runs on a thread for r2d2, and on a task of the current Tokio runtime for the others.
+pub trait Pool: Clone + Send + Sync + 'static {
+    /// The backend of the pool's connections.
+    type Backend: Backend;
+
+    /// Owns a connection. Call `finish` before dropping it, or an async one counts as cancelled.
+    #[doc(hidden)]
+    type Driver: Driver<Backend = Self::Backend> + Send + 'static;
+    #[doc(hidden)]
+    fn checkout(&self) -> Reply<'_, Result<Self::Driver, Error>>;
+    #[doc(hidden)]
+    fn spawn(task: impl Future<Output = ()> + Send + 'static) -> Result<(), Error>;
+}
+
+#[cfg(feature = "r2d2")]
+impl<Manager: diesel::r2d2::ManageConnection<Connection: crate::LockConnection>> Pool
+    for diesel::r2d2::Pool<Manager>
+{
+    type Backend = <Manager::Connection as diesel::Connection>::Backend;
+    type Driver = crate::driver::blocking::Blocking<diesel::r2d2::PooledConnection<Manager>>;
+
+    fn checkout(&self) -> Reply<'_, Result<Self::Driver, Error>> {
+        Reply::Ready(
+            self.get().map(crate::driver::blocking::Blocking).map_err(|error| Error::Pool(error.into())),
+        )
+    }
+
+    fn spawn(task: impl Future<Output = ()> + Send + 'static) -> Result<(), Error> {
+        let thread = std::thread::Builder::new().name("diesel-lock".into());
+        thread
+            .spawn(|| futures_lite::future::block_on(task))
+            .map(drop)
+            .map_err(|error| Error::Pool(error.into()))
+    }
+}
+
+#[cfg(any(feature = "deadpool", feature = "bb8"))]
+fn spawn_on_tokio(task: impl Future<Output = ()> + Send + 'static) -> Result<(), Error> {
+    let runtime = tokio::runtime::Handle::try_current();
+    runtime
+        .map_err(|_| Error::Invalid("an async pool needs a Tokio runtime; make this call inside one"))?
+        .spawn(task);
+    Ok(())
+}
+
+#[cfg(feature = "bb8")]
+impl<Manager> Pool for bb8::Pool<Manager>
+where
+    Manager: bb8::ManageConnection<Connection: crate::AsyncLockConnection, Error: std::error::Error + Sync>,
+{
+    type Backend = <Manager::Connection as diesel_async::AsyncConnectionCore>::Backend;
+    type Driver = crate::driver::asynchronous::Async<bb8::PooledConnection<'static, Manager>>;
+
+    fn checkout(&self) -> Reply<'_, Result<Self::Driver, Error>> {
+        Reply::Pending(Box::pin(async {
+            self.get_owned().await.map(Self::Driver::new).map_err(|error| Error::Pool(error.into()))
+        }))
+    }
+
+    fn spawn(task: impl Future<Output = ()> + Send + 'static) -> Result<(), Error> {
+        spawn_on_tokio(task)
+    }
+}
+
+#[cfg(feature = "deadpool")]
+pub use self::dead::Checkout;
+
+#[cfg(feature = "deadpool")]
+mod dead {
+    use std::ops::{Deref, DerefMut};
+
+    use deadpool::managed::{Manager, Object};
+    use diesel_async::{AsyncConnection, AsyncConnectionCore, TransactionManager};
+    use scopeguard::ScopeGuard;
+
+    use super::*;
+    use crate::AsyncLockConnection;
+    use crate::driver::asynchronous::Async;
+
+    /// A deadpool connection that is closed at once if it is dropped inside a transaction.
+    ///
+    /// deadpool itself looks at a returned connection only when it is next asked for one, so a cancelled request
+    /// would hold its locks until then. Use `Checkout::from(pool.get().await?)` in place of the connection.
+    pub struct Checkout<M: Manager>(ScopeGuard<Object<M>, fn(Object<M>)>);
+
+    impl<M: Manager<Type: AsyncConnection>> From<Object<M>> for Checkout<M> {
+        fn from(conn: Object<M>) -> Self {
+            Self(scopeguard::guard(conn, |mut conn| {
+                if <M::Type as AsyncConnection>::TransactionManager::is_broken_transaction_manager(&mut conn)
+                {
+                    drop(Object::take(conn));
+                }
+            }))
+        }
+    }
+
+    impl<M: Manager> Deref for Checkout<M> {
+        type Target = M::Type;
+
+        fn deref(&self) -> &M::Type {
+            &self.0
+        }
+    }
+
+    impl<M: Manager> DerefMut for Checkout<M> {
+        fn deref_mut(&mut self) -> &mut M::Type {
+            &mut self.0
+        }
+    }
+
+    impl<M> Pool for deadpool::managed::Pool<M>
+    where
+        M: Manager<Type: AsyncLockConnection, Error: std::error::Error + Sync> + 'static,
+    {
+        type Backend = <M::Type as AsyncConnectionCore>::Backend;
+        type Driver = Async<Checkout<M>>;
+
+        fn checkout(&self) -> Reply<'_, Result<Self::Driver, Error>> {
+            Reply::Pending(Box::pin(async {
+                self.get()
+                    .await
+                    .map(|conn| Async::new(conn.into()))
+                    .map_err(|error| Error::Pool(error.into()))
+            }))
+        }
+
+        fn spawn(task: impl Future<Output = ()> + Send + 'static) -> Result<(), Error> {
+            spawn_on_tokio(task)
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Asks the database what an error meant, where Diesel does not say.
+
+use diesel::deserialize;
+use diesel::result::{DatabaseErrorKind, Error as DieselError};
+use diesel::row::Row;
+use diesel::sql_types::Untyped;
+
+use super::Session;
+use crate::dialect::{Backend, Family};
+use crate::driver::{Decode, Driver};
+use crate::sql::{ByText, Sql};
+use crate::{Error, cause};
+
+const RECORD_CHANGED: i32 = 1020;
+const LOCK_WAIT_TIMEOUT: i32 = 1205;
+const LOCK_TABLE_FULL: i32 = 1206;
+const DEADLOCK: i32 = 1213;
+const NO_SUCH_SAVEPOINT: i32 = 1305;
+const MARIADB_STATEMENT_TIMEOUT: i32 = 1969;
+const MYSQL_STATEMENT_TIMEOUT: i32 = 3024;
+const MYSQL_NOWAIT: i32 = 3572;
+
+/// The error can be the first condition, with notes after it, or the last, with warnings before it.
+const READ_CONDITIONS: &str = "GET DIAGNOSTICS @diesel_lock_conditions = NUMBER; \
+    GET DIAGNOSTICS CONDITION @diesel_lock_conditions @diesel_lock_last = MYSQL_ERRNO; \
+    GET DIAGNOSTICS CONDITION 1 @diesel_lock_first = MYSQL_ERRNO";
+const SELECT_CONDITIONS: &str = "SELECT CAST(IF(@diesel_lock_conditions > 0, @diesel_lock_first, 0) AS SIGNED), \
+    CAST(IF(@diesel_lock_conditions > 0, @diesel_lock_last, 0) AS SIGNED), CAST(@@innodb_rollback_on_timeout AS SIGNED)";
+
+impl<D: Driver> Session<D> {
+    /// Tells InnoDB's lock errors apart by number, which Diesel drops. It must run before any rollback.
+    pub async fn diagnose(&mut self, error: Error) -> Error {
+        if Self::FAMILY != Family::InnoDb {
+            return error;
+        }
+        let source = match error {
+            Error::Database(source @ DieselError::DatabaseError(DatabaseErrorKind::Unknown, _))
+                if !cause::has_state(&source, "2") =>
+            {
+                source
+            }
+            error => {
+                self.lost |= matches!(error, Error::Conflict(_));
+                return error;
+            }
+        };
+        let Some([first, last, rolls_back_on_timeout]) = self.conditions().await else {
+            return Error::Database(source);
+        };
+        let raised = |codes: &[i32]| codes.contains(&first) || codes.contains(&last);
+        // When a conflict ends the transaction under one of Diesel's savepoints, Diesel reports only that.
+        let hidden = raised(&[NO_SUCH_SAVEPOINT]) && source.to_string().contains("diesel_savepoint_");
+        let timed = self.retry.settings.lock_timeout.is_some();
+        if hidden || raised(&[RECORD_CHANGED, DEADLOCK]) {
+            self.lost = true;
+            Error::conflict(source)
+        } else if raised(&[LOCK_WAIT_TIMEOUT, MYSQL_NOWAIT])
+            || (timed && raised(&[MYSQL_STATEMENT_TIMEOUT, MARIADB_STATEMENT_TIMEOUT]))
+        {
+            self.lost |= rolls_back_on_timeout != 0 && raised(&[LOCK_WAIT_TIMEOUT]);
+            Error::LockUnavailable(source)
+        } else {
+            self.lost |= raised(&[LOCK_TABLE_FULL]);
+            Error::Database(source)
+        }
+    }
+
+    /// Whether the transaction is still there after the error that was last diagnosed.
+    pub fn survived(&self) -> bool {
+        !self.lost
+    }
+
+    async fn conditions(&mut self) -> Option<[i32; 3]> {
+        self.driver.script(READ_CONDITIONS).get().await.ok()?;
+        self.driver
+            .load(Sql::from_text(SELECT_CONDITIONS).identify::<ByText, Untyped>(), Conditions)
+            .get()
+            .await
+            .ok()?
+            .pop()
+    }
+
+    /// Whether the SQLite transaction has read something. If so, waiting for the write lock cannot help: its
+    /// holder either outdates our snapshot or waits for our read to end.
+    ///
+    /// SQLite refuses a checkpoint inside such a transaction, in every journal mode.
+    pub(super) async fn holds_snapshot(&mut self) -> bool {
+        Self::FAMILY == Family::Sqlite
+            && (self.driver.script("PRAGMA wal_checkpoint(NOOP)").get().await)
+                .is_err_and(|error| error.to_string().starts_with("database table is locked"))
+    }
+}
+
+struct Conditions;
+
+impl<DB: Backend> Decode<DB> for Conditions {
+    type Output = [i32; 3];
+
+    fn decode<'r>(&self, row: &impl Row<'r, DB>) -> deserialize::Result<[i32; 3]> {
+        Ok([DB::integer(row, 0)?, DB::integer(row, 1)?, DB::integer(row, 2)?])
+    }
+}

@@ -1,0 +1,211 @@
+//! Opens, commits and undoes transactions and savepoints.
+//!
+//! We send these statements ourselves and tell Diesel the depth. Its own `transaction` cannot choose an
+//! isolation level on every backend, wait for SQLite's commit, or notice that a commit stored nothing.
+
+use std::panic::resume_unwind;
+
+use diesel::connection::{TransactionDepthChange, TransactionManagerStatus};
+use diesel::result::Error as DieselError;
+
+use super::{Progress, Session};
+use crate::dialect::{Family, Framing};
+use crate::driver::Driver;
+use crate::{Error, cause};
+
+/// What the statements of one attempt run in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Scope {
+    /// Nothing: there is at most one write, and no statement after it.
+    Bare,
+    /// One write, and then reads. This needs a transaction but no savepoint.
+    Reread,
+    /// A transaction, or a savepoint inside the caller's.
+    Atomic,
+    /// As `Atomic`, around a closure that can use the connection. Unless it is `writing`, SQLite's write lock
+    /// is left to the first write.
+    Exposed { writing: bool },
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Frame {
+    scope: Scope,
+    /// The depth outside the frame.
+    depth: u32,
+    opened: bool,
+}
+
+impl<D: Driver> Session<D> {
+    pub async fn open(&mut self, scope: Scope) -> Result<Frame, Error> {
+        let depth = self.depth()?;
+        let frame =
+            Frame { scope, depth, opened: scope != Scope::Bare && (scope != Scope::Reread || depth == 0) };
+        (self.progress, self.lost) = (Progress::Unwritten, false);
+        let isolation = self.retry.settings.isolation;
+        if depth > 0 && isolation.is_some() {
+            return Err(Error::Invalid(
+                "only the outermost transaction can set an isolation level; set it there",
+            ));
+        }
+        if !frame.opened {
+            return Ok(frame);
+        }
+        if depth > 0 {
+            self.command(&format!("SAVEPOINT diesel_lock_{depth}")).await?;
+        } else {
+            let writing = matches!(scope, Scope::Atomic | Scope::Exposed { writing: true });
+            let begin = if writing { Self::framing(scope).begin_writing } else { Self::framing(scope).begin };
+            let isolated = isolation.map(|level| (Self::DIALECT.isolate)(begin, level.sql()));
+            if let Err(error) = self.command(isolated.as_deref().unwrap_or(begin)).await {
+                // A script can fail after its first statement.
+                if Self::FAMILY != Family::Sqlite {
+                    self.undo(frame).await;
+                }
+                return Err(error.into());
+            }
+            self.writing = writing;
+        }
+        self.set_depth(depth + 1);
+        Ok(frame)
+    }
+
+    pub async fn close<T>(
+        &mut self,
+        frame: Frame,
+        outcome: std::thread::Result<Result<T, Error>>,
+    ) -> Result<T, Error> {
+        match outcome {
+            Ok(Ok(value)) if !frame.opened => Ok(value),
+            Ok(Ok(value)) => self.commit(frame).await.map(|()| value),
+            Ok(Err(error)) => Err(self.fail(frame, error).await),
+            Err(panic) => {
+                if frame.opened {
+                    self.undo(frame).await;
+                }
+                self.driver.finish();
+                resume_unwind(panic)
+            }
+        }
+    }
+
+    async fn commit(&mut self, frame: Frame) -> Result<(), Error> {
+        if self.depth().ok() != Some(frame.depth + 1) {
+            return Err(self.fail(frame, Error::RolledBack).await);
+        }
+        let release = (frame.depth > 0).then(|| format!("RELEASE SAVEPOINT diesel_lock_{}", frame.depth));
+        let error = loop {
+            let Err(error) =
+                self.command(release.as_deref().unwrap_or(Self::framing(frame.scope).commit)).await
+            else {
+                self.set_depth(frame.depth);
+                return Ok(());
+            };
+            // While SQLite's commit waits for readers it keeps new ones out, so it is repeated and not undone.
+            let error = Error::from(error);
+            match error.is_busy().then(|| self.retry.after_busy()).flatten() {
+                Some(wait) => drop(D::sleep(wait, None).get().await),
+                None => break self.diagnose(error).await,
+            }
+        };
+        // If the connection still answers, the error was the server's verdict and not a lost reply.
+        let answered = self.undo(frame).await;
+        Err(match error {
+            Error::Database(source) if !answered && frame.depth == 0 => Error::OutcomeUnknown(source),
+            Error::Database(source)
+                if cause::has_state(&source, "25P02") || cause::has_state(&source, "42000") =>
+            {
+                Error::RolledBack
+            }
+            error => error,
+        })
+    }
+
+    async fn fail(&mut self, frame: Frame, error: Error) -> Error {
+        let error = self.diagnose(error).await;
+        let unreadable = matches!(error, Error::Database(DieselError::DeserializationError(_)));
+        let applied = self.progress == Progress::Applied || (self.progress == Progress::Sent && unreadable);
+        if frame.opened {
+            // Only a deadlock is known to leave a broken connection in step with its server.
+            if self.depth().is_ok() || (frame.depth == 0 && matches!(error, Error::Conflict(_))) {
+                self.undo(frame).await;
+            } else {
+                self.abandon().await;
+            }
+        } else if frame.depth == 0 {
+            return match error {
+                Error::Database(source) if applied => Error::OutcomeUnknown(source),
+                Error::Database(source @ DieselError::DatabaseError(..))
+                    if self.progress == Progress::Sent && !self.answers().await =>
+                {
+                    Error::OutcomeUnknown(source)
+                }
+                error => error,
+            };
+        } else if applied || self.lost {
+            self.abandon().await;
+        }
+        match error {
+            Error::LockUnavailable(source) if frame.depth > 0 && self.holds_snapshot().await => {
+                Error::conflict(source)
+            }
+            error => error,
+        }
+    }
+
+    /// Rolls an open frame back. Says whether that worked; if not, the connection is marked as broken.
+    async fn undo(&mut self, frame: Frame) -> bool {
+        let depth = frame.depth;
+        let result = match depth {
+            0 => self.command(Self::framing(frame.scope).rollback).await,
+            // Without the release, each failure would leave one more savepoint open.
+            _ => {
+                self.command(&format!(
+                    "ROLLBACK TO SAVEPOINT diesel_lock_{depth}; RELEASE SAVEPOINT diesel_lock_{depth}"
+                ))
+                .await
+            }
+        };
+        // SQLite sometimes rolls back by itself. Diesel then refuses statements until the outermost frame ends.
+        let undone = match result {
+            Err(DieselError::TransactionRolledBackByDatabase) => true,
+            Err(_) => depth == 0 && Self::FAMILY == Family::Sqlite,
+            Ok(()) => true,
+        };
+        if undone {
+            self.set_depth(depth);
+        } else {
+            self.abandon().await;
+        }
+        undone
+    }
+
+    /// Makes sure that the caller's transaction, which can no longer be whole, stores nothing and fails.
+    async fn abandon(&mut self) {
+        drop(self.driver.script(Self::DIALECT.abandon).get().await);
+        self.driver.status().set_in_error();
+    }
+
+    async fn answers(&mut self) -> bool {
+        Self::FAMILY == Family::Sqlite || self.driver.script("SELECT 1").get().await.is_ok()
+    }
+
+    fn set_depth(&mut self, depth: u32) {
+        if depth == 0 {
+            *self.driver.status() = TransactionManagerStatus::default();
+            self.writing = false;
+        }
+        let TransactionManagerStatus::Valid(status) = self.driver.status() else { return };
+        let current = status.transaction_depth().map_or(0, u32::from);
+        let step = if current < depth {
+            TransactionDepthChange::IncreaseDepth
+        } else {
+            TransactionDepthChange::DecreaseDepth
+        };
+        // A step fails only below zero.
+        (0..current.abs_diff(depth)).for_each(|_| drop(status.change_transaction_depth(step)));
+    }
+
+    fn framing(scope: Scope) -> &'static Framing {
+        if matches!(scope, Scope::Exposed { .. }) { &Self::DIALECT.exposed } else { &Self::DIALECT.own }
+    }
+}

@@ -1,0 +1,173 @@
+//! Our statements. Diesel never caches an UPDATE or a DELETE of its own, but it keeps these prepared.
+
+pub(crate) mod assignments;
+pub(crate) mod batch;
+pub(crate) mod row;
+
+use std::any::TypeId;
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::marker::PhantomData;
+use std::sync::{Mutex, PoisonError};
+
+use diesel::QueryResult;
+use diesel::query_builder::{AstPass, Query, QueryFragment, QueryId};
+
+use crate::Versioned;
+use crate::dialect::Backend;
+use crate::model::layout::Layout;
+
+/// A piece of Diesel's syntax tree that lives as long as one statement.
+pub type Node<'a, DB> = Box<dyn QueryFragment<DB> + 'a>;
+
+/// A piece that a call holds while it waits. It is passed as `&mut`, which needs no `Sync`.
+pub type Clause<'a, DB> = Box<dyn QueryFragment<DB> + Send + 'a>;
+
+/// A statement as a flat list, so that the code that builds it is not generic over what it holds.
+pub struct Sql<'a, DB> {
+    parts: Vec<Part<'a, DB>>,
+    cached: bool,
+}
+
+enum Part<'a, DB> {
+    Text(Cow<'a, str>),
+    Name(&'a str),
+    Owned(Node<'a, DB>),
+    Borrowed(&'a dyn QueryFragment<DB>),
+}
+
+impl<'a, DB: Backend> Sql<'a, DB> {
+    pub(crate) fn new() -> Self {
+        Self { parts: Vec::with_capacity(24), cached: true }
+    }
+
+    pub(crate) fn from_text(text: impl Into<Cow<'a, str>>) -> Self {
+        Self { parts: vec![Part::Text(text.into())], cached: true }
+    }
+
+    /// Adds SQL of our own. Never pass a value or a name here.
+    pub(crate) fn text(&mut self, text: impl Into<Cow<'a, str>>) -> &mut Self {
+        self.push(Part::Text(text.into()))
+    }
+
+    /// Adds a quoted identifier.
+    pub(crate) fn name(&mut self, name: &'a str) -> &mut Self {
+        self.push(Part::Name(name))
+    }
+
+    pub(crate) fn node(&mut self, node: Node<'a, DB>) -> &mut Self {
+        self.push(Part::Owned(node))
+    }
+
+    pub(crate) fn clause(&mut self, clause: &'a dyn QueryFragment<DB>) -> &mut Self {
+        self.push(Part::Borrowed(clause))
+    }
+
+    pub(crate) fn table(&mut self, layout: &Layout) -> &mut Self {
+        let table = (layout.table)();
+        if let Some(schema) = table.schema {
+            self.name(schema).text(".");
+        }
+        self.name(table.name)
+    }
+
+    /// Adds a column together with its table.
+    pub(crate) fn column(&mut self, layout: &Layout, name: &'a str) -> &mut Self {
+        self.table(layout).text(".").name(name)
+    }
+
+    pub(crate) fn list<T>(
+        &mut self,
+        items: impl IntoIterator<Item = T>,
+        separator: &'static str,
+        mut add: impl FnMut(&mut Self, T) -> &mut Self,
+    ) -> &mut Self {
+        for (index, item) in items.into_iter().enumerate() {
+            add(if index == 0 { self } else { self.text(separator) }, item);
+        }
+        self
+    }
+
+    /// Marks the statement as one of a family whose text varies with run-time values, such as the fields that
+    /// are set. Diesel's cache never evicts, so only the first few members of each family enter it.
+    pub(crate) fn vary(&mut self, (family, member): (&'static str, impl Hash)) -> &mut Self {
+        const MEMBERS: usize = 32;
+        static ADMITTED: Mutex<BTreeMap<(TypeId, &str), Vec<u64>>> = Mutex::new(BTreeMap::new());
+        let mut hasher = DefaultHasher::new();
+        member.hash(&mut hasher);
+        let member = hasher.finish();
+        let mut admitted = ADMITTED.lock().unwrap_or_else(PoisonError::into_inner);
+        let members = admitted.entry((TypeId::of::<DB>(), family)).or_default();
+        if !members.contains(&member) {
+            self.cached &= members.len() < MEMBERS;
+            members.extend(self.cached.then_some(member));
+        }
+        self
+    }
+
+    pub(crate) fn identify<Q, ST>(self) -> Statement<'a, DB, Q, ST> {
+        Statement(self, PhantomData)
+    }
+
+    fn push(&mut self, part: Part<'a, DB>) -> &mut Self {
+        self.parts.push(part);
+        self
+    }
+}
+
+impl<DB: Backend> QueryFragment<DB> for Sql<'_, DB> {
+    fn walk_ast<'b>(&'b self, mut pass: AstPass<'_, 'b, DB>) -> QueryResult<()> {
+        if !self.cached {
+            pass.unsafe_to_cache_prepared();
+        }
+        for part in &self.parts {
+            match part {
+                Part::Text(text) => pass.push_sql(text),
+                Part::Name(name) => pass.push_identifier(name)?,
+                Part::Owned(node) => node.walk_ast(pass.reborrow())?,
+                Part::Borrowed(node) => node.walk_ast(pass.reborrow())?,
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A statement that Diesel's cache knows as `Q` and whose rows have the SQL type `ST`.
+pub struct Statement<'a, DB, Q, ST>(Sql<'a, DB>, PhantomData<fn() -> (Q, ST)>);
+
+impl<DB: Backend, Q, ST> QueryFragment<DB> for Statement<'_, DB, Q, ST> {
+    fn walk_ast<'b>(&'b self, pass: AstPass<'_, 'b, DB>) -> QueryResult<()> {
+        self.0.walk_ast(pass)
+    }
+}
+
+impl<DB, Q: QueryId, ST> QueryId for Statement<'_, DB, Q, ST> {
+    type QueryId = Q::QueryId;
+    const HAS_STATIC_QUERY_ID: bool = Q::HAS_STATIC_QUERY_ID;
+}
+
+impl<DB, Q, ST> Query for Statement<'_, DB, Q, ST> {
+    type SqlType = ST;
+}
+
+/// Cached under its text, which is built on every call.
+pub(crate) struct ByText;
+
+impl QueryId for ByText {
+    type QueryId = ();
+    const HAS_STATIC_QUERY_ID: bool = false;
+}
+
+/// Cached under this type, which is faster. The statement's text must depend on nothing but `M` and `KIND`.
+pub(crate) struct Fixed<M, const KIND: char>(PhantomData<M>);
+
+impl<M: Versioned, const KIND: char> QueryId for Fixed<M, KIND> {
+    type QueryId = Self;
+    const HAS_STATIC_QUERY_ID: bool = !M::LAYOUT.has_embedded();
+}
+
+/// The save of a whole row that checks every version.
+pub(crate) type Save<M> = Fixed<M, 's'>;
+/// The read of one row by key, without a locking clause.
+pub(crate) type Find<M> = Fixed<M, 'f'>;
