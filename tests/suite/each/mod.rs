@@ -1,0 +1,16 @@
+// Included once for each kind of connection; see `on_every_connection!` for the names in scope.
+
+mod support;
+
+mod optimistic;
+
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Barrier};
+use std::time::{Duration, Instant};
+
+use diesel_lock::prelude::*;
+use diesel_lock::{Error, Strategy};
+use diesel_lock_tests::{Database, Kind};
+
+use self::support::*;
+use crate::models::*;
