@@ -40,24 +40,27 @@ pub(crate) fn failed_attempt(table: &'static str, error: &Error) {
 
 /// Times a locking statement until it is dropped.
 pub(crate) struct LockWait {
-    #[cfg(feature = "metrics")]
+    #[cfg(any(feature = "tracing", feature = "metrics"))]
     since: (&'static str, std::time::Instant),
 }
 
 impl LockWait {
     pub fn start(table: &'static str) -> Self {
         Self {
-            #[cfg(feature = "metrics")]
+            #[cfg(any(feature = "tracing", feature = "metrics"))]
             since: (table, std::time::Instant::now()),
         }
     }
 }
 
-#[cfg(feature = "metrics")]
+#[cfg(any(feature = "tracing", feature = "metrics"))]
 impl Drop for LockWait {
     fn drop(&mut self) {
-        metrics::histogram!("diesel_lock_lock_wait_seconds", "table" => self.since.0)
-            .record(self.since.1.elapsed());
+        let (table, seconds) = (self.since.0, self.since.1.elapsed().as_secs_f64());
+        #[cfg(feature = "metrics")]
+        metrics::histogram!("diesel_lock_wait_duration_seconds", "table" => table).record(seconds);
+        #[cfg(feature = "tracing")]
+        tracing::debug!(target: "diesel_lock", seconds, "a wait for a lock ended");
     }
 }
 
@@ -66,4 +69,12 @@ pub(crate) fn strategy_switch(table: &'static str, to: &'static str) {
     metrics::counter!("diesel_lock_strategy_switches_total", "table" => table, "to" => to).increment(1);
     #[cfg(feature = "tracing")]
     tracing::debug!(target: "diesel_lock", to, "a row changed its strategy");
+}
+
+/// Notes that the changes of `size` callers went into one write.
+pub(crate) fn combiner_batch(table: &'static str, size: usize) {
+    #[cfg(feature = "metrics")]
+    metrics::histogram!("diesel_lock_combiner_batch_size", "table" => table).record(size as f64);
+    #[cfg(feature = "tracing")]
+    tracing::debug!(target: "diesel_lock", size, "changes were combined into one write");
 }
