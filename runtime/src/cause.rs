@@ -26,6 +26,10 @@ pub(crate) fn of_diesel(error: &DieselError) -> Option<Cause> {
     }
 }
 
+pub(crate) fn is_busy(error: &DieselError) -> bool {
+    matches!(of_diesel(error), Some(Cause::Busy))
+}
+
 /// Whether the server gave a SQLSTATE that begins with `prefix`.
 pub(crate) fn has_state(error: &DieselError, prefix: &str) -> bool {
     matches!(error, DieselError::DatabaseError(_, details)

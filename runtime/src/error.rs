@@ -80,6 +80,8 @@ pub enum Error {
     Invalid(&'static str),
     /// The pool gave no connection.
     Pool(Box<dyn std::error::Error + Send + Sync>),
+    /// The combiner has been shut down.
+    Closed,
     /// Any other error of Diesel or the database.
     Database(DieselError),
 }
@@ -124,7 +126,7 @@ impl Error {
     }
 
     pub(crate) fn is_busy(&self) -> bool {
-        matches!(self, Self::LockUnavailable(source) if matches!(cause::of_diesel(source), Some(Cause::Busy)))
+        matches!(self, Self::LockUnavailable(source) if cause::is_busy(source))
     }
 }
 
@@ -214,6 +216,7 @@ impl std::fmt::Display for Error {
             }
             Self::NegativeAmount => f.write_str("the amount must be zero or more; use `add` to add and `take` to take"),
             Self::Invalid(reason) => f.write_str(reason),
+            Self::Closed => f.write_str("the combiner has been shut down; nothing was written"),
             Self::Pool(_) => f.write_str("the pool gave no connection; nothing was written"),
             Self::Database(DieselError::BrokenTransactionManager) => f.write_str(
                 "this connection was left in a cancelled or failed transaction; drop it and open another",

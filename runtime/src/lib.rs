@@ -6,6 +6,8 @@ mod adaptive;
 #[macro_use]
 mod api;
 mod cause;
+#[cfg(any(feature = "r2d2", feature = "deadpool", feature = "bb8"))]
+mod combiner;
 mod counter;
 mod dialect;
 mod driver;
@@ -40,6 +42,8 @@ pub use self::api::{
     save::AsyncSaveDsl,
 };
 pub use self::cause::TransactionError;
+#[cfg(any(feature = "r2d2", feature = "deadpool", feature = "bb8"))]
+pub use self::combiner::{Combiner, InsertRow, Inserts};
 pub use self::counter::Counter;
 pub use self::dialect::Backend;
 #[cfg(feature = "async")]

@@ -8,8 +8,9 @@ use diesel::sql_types::{self, SingleValue};
 use diesel::{Column, ExpressionMethods, dsl};
 
 use crate::model::key;
-use crate::ops::guard::{self, OneOf, Shift};
+use crate::ops::guard;
 use crate::sql::Clause;
+use crate::sql::condition::{NumberKind, OneOf, Shift};
 use crate::{Backend, Changes, Checked, Error, Filter, IntoKey};
 
 /// The outcome of a write that a condition guards. A missing row is an error.
@@ -38,13 +39,13 @@ impl<M> Guarded<M> {
 )]
 pub trait Number: SingleValue + TypedExpressionType {
     #[doc(hidden)]
-    const RANGE: Option<[i128; 2]> = None;
+    const KIND: NumberKind;
 }
 
 macro_rules! integers {
     ($($sql:ty: $min:expr, $max:expr;)*) => {$(
         impl Number for $sql {
-            const RANGE: Option<[i128; 2]> = Some([$min as i128, $max as i128]);
+            const KIND: NumberKind = NumberKind::Integer($min as i128, $max as i128);
         }
     )*};
 }
@@ -65,9 +66,17 @@ integers! {
     sql_types::Unsigned<sql_types::BigInt>: 0, u64::MAX;
 }
 
-impl Number for sql_types::Numeric {}
-impl Number for sql_types::Float {}
-impl Number for sql_types::Double {}
+impl Number for sql_types::Numeric {
+    const KIND: NumberKind = NumberKind::Decimal;
+}
+
+impl Number for sql_types::Float {
+    const KIND: NumberKind = NumberKind::Float;
+}
+
+impl Number for sql_types::Double {
+    const KIND: NumberKind = NumberKind::Float;
+}
 
 /// A Rust value for the column `V`.
 pub trait Value<V: Column<SqlType: SingleValue + TypedExpressionType>, DB: Backend>:
@@ -93,7 +102,7 @@ fn shift<V: Column<SqlType: Number>, A: AsExpression<V::SqlType> + Clone + Defau
         sign,
         amount: [amount.clone(), amount].map(A::as_expression),
         bounds: [bounds.start_bound(), bounds.end_bound()].map(|bound| bound.cloned().map(A::as_expression)),
-        range: V::SqlType::RANGE,
+        kind: V::SqlType::KIND,
     })
 }
 

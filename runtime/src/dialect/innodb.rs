@@ -11,7 +11,7 @@ const fn own(begin: &'static str) -> Framing {
     Framing { begin, begin_writing: begin, commit: "COMMIT", rollback: "ROLLBACK" }
 }
 
-const INNODB: Dialect = Dialect {
+const MARIADB: Dialect = Dialect {
     family: Family::InnoDb,
     own: own("BEGIN"),
     exposed: Framing {
@@ -27,14 +27,28 @@ const INNODB: Dialect = Dialect {
     lock_exclusive: " FOR UPDATE",
     lock_no_key: " FOR UPDATE",
     lock_shared: " LOCK IN SHARE MODE",
-    timed_select: None,
+    opening: |verb, joins, limit| {
+        let millis = limit.map(whole_millis);
+        let limit =
+            millis.map(|millis| format!("max_statement_time = {}.{:03}", millis / 1000, millis % 1000));
+        match &joins.then(|| "join_cache_level = 0".into()).into_iter().chain(limit).collect::<Vec<_>>()[..] {
+            [] => format!("{verb} "),
+            settings => format!("SET STATEMENT {} FOR {verb} ", settings.join(", ")),
+        }
+    },
+    ordered_join: " STRAIGHT_JOIN ",
+    row: "(",
     // Unlike an assignment that is out of range, this fails in every `sql_mode`.
     overflow: ["18446744073709551615 + ", ""],
     widen: " + 0.0",
+    decimal: ["CAST(", " AS DECIMAL(65, 30))"],
     chunk_rows: 128,
     // A quarter of MariaDB's default `max_allowed_packet`.
     chunk_bytes: 4 << 20,
 };
+
+#[cfg(feature = "mariadb")]
+backend!(diesel::mariadb::Mariadb, MARIADB);
 
 #[cfg(feature = "mysql")]
 backend!(
@@ -44,19 +58,14 @@ backend!(
         own: own("COMMIT AND CHAIN"),
         prepares: |sql| !sql.contains("SAVEPOINT"),
         lock_shared: " FOR SHARE",
-        timed_select: Some(|limit| format!("SELECT /*+ MAX_EXECUTION_TIME({}) */ ", whole_millis(limit))),
-        ..INNODB
-    }
-);
-
-#[cfg(feature = "mariadb")]
-backend!(
-    diesel::mariadb::Mariadb,
-    Dialect {
-        timed_select: Some(|limit| {
-            let millis = whole_millis(limit);
-            format!("SET STATEMENT max_statement_time = {}.{:03} FOR SELECT ", millis / 1000, millis % 1000)
-        }),
-        ..INNODB
+        opening: |verb, joins, limit| {
+            let limit = limit.map(|limit| format!("MAX_EXECUTION_TIME({})", whole_millis(limit)));
+            match &joins.then(|| "NO_BNL()".into()).into_iter().chain(limit).collect::<Vec<_>>()[..] {
+                [] => format!("{verb} "),
+                hints => format!("{verb} /*+ {} */ ", hints.join(" ")),
+            }
+        },
+        row: "ROW(",
+        ..MARIADB
     }
 );

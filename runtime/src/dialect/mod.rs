@@ -66,12 +66,19 @@ pub struct Dialect {
     pub lock_exclusive: &'static str,
     pub lock_no_key: &'static str,
     pub lock_shared: &'static str,
-    /// The start of a SELECT that gives up after a time, where the limit is part of the statement.
-    pub timed_select: Option<fn(Duration) -> String>,
+    /// A statement's first word, with what makes a join with a list look up each row, so that it locks no others,
+    /// and on InnoDB with a time limit.
+    pub opening: fn(verb: &str, joins: bool, limit: Option<Duration>) -> String,
+    /// A join that reads its left side first, where that can be asked for.
+    pub ordered_join: &'static str,
+    /// What opens a row in `VALUES`.
+    pub row: &'static str,
     /// An expression around a version column that fails with [`OVERFLOW_MARK`] in its message.
     pub overflow: [&'static str; 2],
     /// Appended to a number, makes arithmetic on it unable to overflow.
     pub widen: &'static str,
+    /// Goes around a bound decimal, which MariaDB would compute with as a float if it arrives as text.
+    pub decimal: [&'static str; 2],
     /// The most rows in one batch statement.
     pub chunk_rows: usize,
     /// The most bytes of values in one batch statement.

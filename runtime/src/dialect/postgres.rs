@@ -16,9 +16,12 @@ backend!(
         lock_exclusive: " FOR UPDATE",
         lock_no_key: " FOR NO KEY UPDATE",
         lock_shared: " FOR SHARE",
-        timed_select: None,
+        opening: |verb, _, _| format!("{verb} "),
+        ordered_join: " JOIN ",
+        row: "(",
         overflow: ["CAST(CAST(18446744073709551615 + 0 * ", " AS text) AS bigint)"],
         widen: " + 0.0",
+        decimal: ["", ""],
         chunk_rows: 1024,
         // A message may have 1 GB.
         chunk_bytes: 256 << 20,

@@ -17,10 +17,13 @@ backend!(
         lock_exclusive: "",
         lock_no_key: "",
         lock_shared: "",
-        timed_select: None,
+        opening: |verb, _, _| format!("{verb} "),
+        ordered_join: " CROSS JOIN ",
+        row: "(",
         // Integers overflow into floats without an error, but a bad JSON path raises one.
         overflow: ["json_extract('{}', '18446744073709551615 ' || ", ")"],
         widen: "",
+        decimal: ["", ""],
         chunk_rows: 256,
         chunk_bytes: usize::MAX,
     }

@@ -90,10 +90,10 @@ pub trait HasVersion: Checked {}
     message = "`{Self}` has no version, so it is saved only through `modify` and its kin",
     note = "add the field `version: i64` to `{Self}`, or `#[lock(compare)]`"
 )]
-pub trait Checked: Versioned {}
+pub trait Checked {}
 
 /// A model whose saved fields are all `PartialEq`.
-pub trait Diff: Versioned {
+pub trait Diff {
     #[doc(hidden)]
     fn differs(a: &Self, b: &Self, field: usize) -> bool;
 }

@@ -193,8 +193,7 @@ pub(crate) async fn write_all<M: Model<D::Backend>, D: Driver>(
         }
         if rereads::<D::Backend>(layout) {
             let ids: Vec<_> = chunk.iter().map(|entry| entry.id).collect();
-            rows = read::fresh(session, if let [id] = ids[..] { Which::Key(id) } else { Which::List(&ids) })
-                .await?;
+            rows = read::fresh(session, Which::each(&ids)).await?;
         }
         read::place(&mut returned, chunk.len(), rows);
     }

@@ -1,18 +1,16 @@
 //! Writes that a condition guards in place of a version.
 
-use std::ops::Bound;
-
-use diesel::QueryResult;
-use diesel::query_builder::{AstPass, QueryFragment};
+use diesel::query_builder::QueryFragment;
 
 use super::read::{self, Locking, Which};
 use super::write::{Write, name_overflow};
 use crate::driver::Driver;
 use crate::session::{Progress, Scope, Session, retried};
 use crate::sql::assignments::{Assignments, slot_of};
+use crate::sql::condition::Shift;
 use crate::sql::row::{self, Set};
 use crate::sql::{ByText, Clause, Sql};
-use crate::{Backend, Error, Guarded, Model, Tag};
+use crate::{Error, Guarded, Model, Tag};
 
 pub(crate) async fn update_if<'c, M: Model<D::Backend>, D: Driver>(
     session: &mut Session<D>,
@@ -61,105 +59,14 @@ async fn judge<M: Model<D::Backend>, D: Driver>(
     Ok((!meets).then_some(Guarded::Refused(read::only(rows)?)))
 }
 
-/// A number column moved by an amount, with the bounds of the result. `V` is a bound value.
-pub(crate) struct Shift<V> {
-    pub column: &'static str,
-    pub sign: &'static str,
-    /// For the assignment, and for the condition.
-    pub amount: [V; 2],
-    pub bounds: [Bound<V>; 2],
-    /// What the column's type can hold. Past that, SQLite and lax InnoDB would store something else.
-    pub range: Option<[i128; 2]>,
-}
-
 pub(crate) async fn shift<M: Model<D::Backend>, D: Driver, V: QueryFragment<D::Backend> + Send>(
     session: &mut Session<D>,
     id: M::Id,
     shift: Result<Shift<V>, Error>,
 ) -> Result<Guarded<M>, Error> {
-    let Shift { column, sign, amount: [added, tested], bounds, range } = shift?;
+    let (column, (clause, within)) = shift.map(|shift| (shift.column, shift.into_clauses()))?;
     let slots = if M::LAYOUT.counters.contains(&column) { 0 } else { slot_of(M::LAYOUT, column)? };
-    let clause = Box::new(Assign { column, sign, amount: added });
-    let within = Box::new(Within { result: Assign { column, sign, amount: tested }, bounds, range });
     guarded(session, &id, within, Assignments { clause, columns: vec![column.into()], slots }).await
-}
-
-/// `column = column ± amount`
-struct Assign<V> {
-    column: &'static str,
-    sign: &'static str,
-    amount: V,
-}
-
-impl<V> Assign<V> {
-    fn result<'b, DB: Backend>(&'b self, widen: &str, mut pass: AstPass<'_, 'b, DB>) -> QueryResult<()>
-    where
-        V: QueryFragment<DB>,
-    {
-        pass.push_identifier(self.column)?;
-        pass.push_sql(widen);
-        pass.push_sql(self.sign);
-        self.amount.walk_ast(pass)
-    }
-}
-
-impl<V: QueryFragment<DB>, DB: Backend> QueryFragment<DB> for Assign<V> {
-    fn walk_ast<'b>(&'b self, mut pass: AstPass<'_, 'b, DB>) -> QueryResult<()> {
-        pass.push_identifier(self.column)?;
-        pass.push_sql(" = ");
-        self.result("", pass)
-    }
-}
-
-struct Within<V> {
-    result: Assign<V>,
-    bounds: [Bound<V>; 2],
-    range: Option<[i128; 2]>,
-}
-
-impl<V: QueryFragment<DB>, DB: Backend> QueryFragment<DB> for Within<V> {
-    fn walk_ast<'b>(&'b self, mut pass: AstPass<'_, 'b, DB>) -> QueryResult<()> {
-        let widen = if self.range.is_some() { DB::DIALECT.widen } else { "" };
-        match self.range {
-            Some([min, max]) => {
-                self.result.result(widen, pass.reborrow())?;
-                pass.push_sql(&format!(" BETWEEN {min} AND {max}"));
-            }
-            None => pass.push_sql("1 = 1"),
-        }
-        for (bound, [open, closed]) in self.bounds.iter().zip([[" > ", " >= "], [" < ", " <= "]]) {
-            let (comparison, limit) = match bound {
-                Bound::Included(limit) => (closed, limit),
-                Bound::Excluded(limit) => (open, limit),
-                Bound::Unbounded => continue,
-            };
-            pass.push_sql(" AND ");
-            self.result.result(widen, pass.reborrow())?;
-            pass.push_sql(comparison);
-            limit.walk_ast(pass.reborrow())?;
-        }
-        Ok(())
-    }
-}
-
-/// `column IN (..)`. Diesel's `eq_any` is never cached on most backends, and on PostgreSQL needs an array type.
-pub(crate) struct OneOf<V>(pub &'static str, pub Vec<V>);
-
-impl<V: QueryFragment<DB>, DB: Backend> QueryFragment<DB> for OneOf<V> {
-    fn walk_ast<'b>(&'b self, mut pass: AstPass<'_, 'b, DB>) -> QueryResult<()> {
-        const MAX_CACHED: usize = 16;
-        if self.1.len() > MAX_CACHED {
-            pass.unsafe_to_cache_prepared();
-        }
-        pass.push_identifier(self.0)?;
-        pass.push_sql(" IN (NULL");
-        for value in &self.1 {
-            pass.push_sql(", ");
-            value.walk_ast(pass.reborrow())?;
-        }
-        pass.push_sql(")");
-        Ok(())
-    }
 }
 
 pub(crate) async fn update_where<'c, M: Model<D::Backend>, D: Driver>(

@@ -1,7 +1,6 @@
 //! Plain and locking reads: the steps that the operations share.
 
 use std::any::type_name;
-use std::borrow::Cow;
 use std::time::{Duration, Instant};
 
 use crate::dialect::{Backend, Family, whole_millis};
@@ -29,6 +28,13 @@ pub(crate) enum Which<'a, 'c, M: Versioned, DB> {
     Generated,
 }
 
+impl<'a, M: Versioned, DB> Which<'a, '_, M, DB> {
+    /// A list, or the cheaper statement for a single key.
+    pub fn each(ids: &'a [&'a M::Id]) -> Self {
+        if let [id] = ids { Self::Key(id) } else { Self::List(ids) }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Mode {
     Exclusive,
@@ -50,24 +56,28 @@ impl Locking {
 
 /// What a SELECT has around its rows.
 struct Form {
-    start: Cow<'static, str>,
+    limit: Option<Duration>,
     lock: &'static str,
     wait: &'static str,
 }
 
 impl Form {
     const fn new(lock: &'static str, wait: &'static str) -> Self {
-        Self { start: Cow::Borrowed("SELECT "), lock, wait }
+        Self { limit: None, lock, wait }
     }
 }
 
 fn statement<'a, M: Model<DB>, DB: Backend>(which: &'a Which<M, DB>, form: Form) -> Sql<'a, DB> {
     let layout = M::LAYOUT;
     let mut sql = Sql::new();
-    if let Cow::Owned(timed) = &form.start {
-        sql.vary((type_name::<(M, Form)>(), timed));
+    if let Some(limit) = form.limit {
+        sql.vary((type_name::<(M, Form)>(), whole_millis(limit)));
     }
-    sql.text(form.start).node(M::selection());
+    match matches!(which, Which::List(_)) {
+        false if form.limit.is_none() => sql.text("SELECT "),
+        joins => sql.text((DB::DIALECT.opening)("SELECT", joins, form.limit)),
+    };
+    sql.node(M::selection());
     match which {
         Which::Key(id) => sql.text(" FROM ").table(layout).where_key::<M>(id),
         Which::KeyIf(id, filter) => sql.text(" FROM ").table(layout).where_key::<M>(id).and(&***filter),
@@ -155,12 +165,12 @@ pub(crate) async fn locked<M: Model<D::Backend>, D: Driver>(
         None => return select(session, &mut which, Form::new(lock, "")).await,
         Some(timeout) => timeout,
     };
-    if let Some(timed_select) = dialect.timed_select {
+    if dialect.family == Family::InnoDb {
         // The server's own limit can end a wait early, and ours can end a statement that never waited. So the
         // wait goes on while there is time, and the last try does not wait.
         let (start, mut left) = (Instant::now(), timeout);
         while !left.is_zero() {
-            let form = Form { start: timed_select(left).into(), lock, wait: "" };
+            let form = Form { limit: Some(left), lock, wait: "" };
             let error = match select(session, &mut which, form).await {
                 Err(error) => session.diagnose(error).await,
                 rows => return rows,
@@ -194,7 +204,7 @@ pub(crate) async fn locked_list<M: Model<D::Backend>, D: Driver>(
 ) -> Result<Vec<Option<M>>, Error> {
     let mut rows = Vec::with_capacity(ids.len());
     for chunk in ids.chunks(batch::chunk_rows::<D::Backend>(M::LAYOUT.keys.len())) {
-        place(&mut rows, chunk.len(), locked(session, Which::List(chunk), locking).await?);
+        place(&mut rows, chunk.len(), locked(session, Which::each(chunk), locking).await?);
     }
     Ok(rows)
 }

@@ -1,18 +1,19 @@
 //! Statements about many rows: the table joined with a list of values.
 //!
-//! The list drives the join, so rows are locked in its order, whatever their collation. Its first column is
-//! each row's position, and the key columns follow.
+//! The list drives the join, so rows are locked in its order, whatever their collation.
 
 use std::fmt::Write;
 
 use super::{Node, Sql};
 use crate::dialect::{Backend, Family};
+use crate::model::bind::absent;
 use crate::model::layout::Layout;
 use crate::{Model, Tag};
 
 /// Under the limit of every backend and driver on bound values.
 const MAX_BINDS: usize = 32_000;
 const LIST: &str = "diesel_lock_rows";
+const POSITION: &str = "diesel_lock_rows.column1";
 
 /// One row of a batch write.
 pub(crate) struct Entry<'a, M: crate::Versioned> {
@@ -65,146 +66,166 @@ pub(crate) fn select<'s, 'a, M: Model<DB>, DB: Backend>(
     sql: &'s mut Sql<'a, DB>,
     ids: &[&'a M::Id],
 ) -> &'s mut Sql<'a, DB> {
-    let layout = M::LAYOUT;
-    sql.text(", ").listed(0).text(" FROM ");
-    sql.values(layout, ids.len(), 0, |row, out| push_key::<M, DB>(ids[row], out)).name(LIST);
-    match DB::DIALECT.family {
-        Family::Postgres => sql.text(" JOIN ").table(layout).text(" ON "),
-        Family::InnoDb => sql.text(" STRAIGHT_JOIN ").table(layout).text(" ON "),
-        Family::Sqlite => sql.text(" CROSS JOIN ").table(layout).text(" ON "),
-    };
-    sql.joined(layout, ids.len(), &Tag::default());
-    if DB::DIALECT.family == Family::Postgres {
-        sql.text(" ORDER BY ").listed(0);
-    }
-    sql
+    let (layout, value) = (M::LAYOUT, |row: usize, key| M::key_value(ids[row], key));
+    let list = List { layout, rows: ids.len(), width: layout.keys.len(), value: &value };
+    sql.text(", ").text(POSITION).text(" FROM ");
+    list.joined(sql, &Tag::default());
+    sql.text(if DB::DIALECT.family == Family::Postgres {
+        format!(" ORDER BY {POSITION}")
+    } else {
+        String::new()
+    })
 }
 
 /// On PostgreSQL it returns each written row with its position.
 pub(crate) fn update<'a, M: Model<DB>, DB: Backend>(entries: &[Entry<'a, M>]) -> Sql<'a, DB> {
     let (layout, family, first) = (M::LAYOUT, DB::DIALECT.family, &entries[0]);
-    let versions = first.next.iter().map(|(slot, _)| layout.versions[slot].name);
-    let written: Vec<_> = layout.data.iter().map(|field| field.column).chain(versions).collect();
-    let checked = first.expected.iter().count();
-    let values = |row: usize, out: &mut Vec<Node<'a, DB>>| {
-        let entry = &entries[row];
-        push_key::<M, DB>(entry.id, out);
-        push_versions::<M, DB>(&entry.expected, out);
-        out.extend((0..layout.data.len()).map(|index| M::data_value(entry.row, index)));
-        push_versions::<M, DB>(&entry.next, out);
-    };
+    let mut columns: Vec<_> = (0..layout.keys.len()).map(Source::Key).collect();
+    columns.extend(first.expected.iter().map(|(slot, _)| Source::Expected(slot)));
+    let compared = columns.len();
+    columns.extend((0..layout.data.len()).map(Source::Data));
+    columns.extend(first.next.iter().map(|(slot, _)| Source::Next(slot)));
+    let value = |row: usize, column: usize| columns[column].value(&entries[row]);
+    let list = List { layout, rows: entries.len(), width: columns.len(), value: &value };
     let set = |sql: &mut Sql<'a, DB>| {
-        sql.text(" SET ").list(written.iter().enumerate(), ", ", |sql, (index, name)| {
-            let target = if family == Family::InnoDb { sql.column(layout, name) } else { sql.name(name) };
-            target.text(" = ").listed(1 + layout.keys.len() + checked + index)
+        sql.text(" SET ").list(compared..columns.len(), ", ", |sql, column| {
+            let name = columns[column].name(layout);
+            if family == Family::InnoDb { sql.column(layout, name) } else { sql.name(name) }.text(" = ");
+            list.cell(sql, column)
         });
-        if written.is_empty() {
+        if compared == columns.len() {
             sql.unchanged(layout);
         }
     };
     let mut sql = Sql::new();
+    sql.text((DB::DIALECT.opening)("UPDATE", true, None));
     if family == Family::InnoDb {
-        sql.text("UPDATE ").values(layout, entries.len(), checked + written.len(), values).name(LIST);
-        sql.text(" STRAIGHT_JOIN ").table(layout).text(" ON ").joined(layout, entries.len(), &first.expected);
-        set(&mut sql);
+        set(list.joined(&mut sql, &first.expected));
         return sql;
     }
-    set(sql.text("UPDATE ").table(layout));
-    // PostgreSQL may join in any order, so a subquery locks the rows first, unless they are held already.
-    let locks = family == Family::Postgres && checked > 0;
+    set(sql.table(layout));
     sql.text(" FROM ");
-    if locks {
-        sql.text("(SELECT ").name(LIST).text(".* FROM ");
+    // PostgreSQL may join in any order, so a subquery locks the rows first, unless they are held already.
+    if family == Family::Postgres && !first.expected.is_empty() {
+        list.table(sql.text(format!("(SELECT {LIST}.* FROM "))).text(", LATERAL (SELECT FROM ").table(layout);
+        list.pairs(sql.text(" WHERE "), &Tag::default());
+        sql.text(format!(" FOR NO KEY UPDATE) AS diesel_lock_held OFFSET 0) AS {LIST}"));
+    } else {
+        list.table(&mut sql);
     }
-    sql.values(layout, entries.len(), checked + written.len(), values).name(LIST);
-    if locks {
-        sql.text(", LATERAL (SELECT FROM ").table(layout).text(" WHERE ").joined(
-            layout,
-            entries.len(),
-            &Tag::default(),
-        );
-        sql.text(" FOR NO KEY UPDATE) AS diesel_lock_held OFFSET 0) AS ").name(LIST);
-    }
-    sql.text(" WHERE ").joined(layout, entries.len(), &first.expected);
+    list.pairs(sql.text(" WHERE "), &first.expected);
     if family == Family::Postgres {
-        sql.returning::<M>().text(", ").listed(0);
+        sql.returning::<M>().text(", ").text(POSITION);
     }
     sql
 }
 
 /// Deletes rows that are locked and checked already.
 pub(crate) fn delete<'a, M: Model<DB>, DB: Backend>(ids: &[&'a M::Id]) -> Sql<'a, DB> {
-    let layout = M::LAYOUT;
-    let values = |row: usize, out: &mut Vec<Node<'a, DB>>| push_key::<M, DB>(ids[row], out);
+    let (layout, value) = (M::LAYOUT, |row: usize, key| M::key_value(ids[row], key));
+    let list = List { layout, rows: ids.len(), width: layout.keys.len(), value: &value };
     let mut sql = Sql::new();
+    sql.text((DB::DIALECT.opening)("DELETE", true, None));
     if DB::DIALECT.family == Family::InnoDb {
-        sql.text("DELETE ").table(layout).text(" FROM ").values(layout, ids.len(), 0, values).name(LIST);
-        sql.text(" STRAIGHT_JOIN ").table(layout).text(" ON ").joined(layout, ids.len(), &Tag::default());
+        list.joined(sql.table(layout).text(" FROM "), &Tag::default());
     } else {
-        sql.text("DELETE FROM ").table(layout).text(" WHERE (").key_names(layout).text(") IN (SELECT ");
-        sql.list(1..=layout.keys.len(), ", ", Sql::listed).text(" FROM ");
-        sql.values(layout, ids.len(), 0, values).name(LIST).text(")");
+        sql.text("FROM ").table(layout).text(" WHERE (").key_names(layout).text(") IN (SELECT ");
+        list.table(sql.list(0..list.width, ", ", |sql, key| list.cell(sql, key)).text(" FROM ")).text(")");
     }
     sql
 }
 
-fn push_key<'a, M: Model<DB>, DB: Backend>(id: &'a M::Id, out: &mut Vec<Node<'a, DB>>) {
-    out.extend((0..M::LAYOUT.keys.len()).map(|index| M::key_value(id, index)));
+/// What one column of an UPDATE's list holds, by its index or slot in the layout.
+enum Source {
+    Key(usize),
+    Expected(usize),
+    Data(usize),
+    Next(usize),
 }
 
-fn push_versions<M: Model<DB>, DB: Backend>(tag: &Tag, out: &mut Vec<Node<DB>>) {
-    out.extend(tag.iter().map(|(slot, number)| M::version_value(slot, number)));
-}
-
-impl<'a, DB: Backend> Sql<'a, DB> {
-    /// A column of the list, by the name that PostgreSQL and SQLite give it.
-    fn listed(&mut self, index: usize) -> &mut Self {
-        self.name(LIST).text(format!(".column{}", index + 1))
+impl Source {
+    fn name(&self, layout: &Layout) -> &'static str {
+        match *self {
+            Self::Key(index) => layout.keys[index].name,
+            Self::Data(index) => layout.data[index].column,
+            Self::Expected(slot) | Self::Next(slot) => layout.versions[slot].name,
+        }
     }
 
-    /// The list, in parentheses. Each row has its position, its key and `extra` more values.
-    ///
-    /// The last row is repeated up to a power of two, so that few statements serve every size.
-    fn values(
-        &mut self,
-        layout: &Layout,
-        rows: usize,
-        extra: usize,
-        values: impl Fn(usize, &mut Vec<Node<'a, DB>>),
-    ) -> &mut Self {
-        let innodb = DB::DIALECT.family == Family::InnoDb;
-        if innodb {
-            // This empty branch names the columns, and lends the keys their collation.
-            self.text("(SELECT 0 AS column1");
-            for index in 0..layout.keys.len() + extra {
-                match layout.keys.get(index) {
-                    Some(key) => self.text(", ").name(key.name),
-                    None => self.text(", NULL"),
-                };
-                self.text(format!(" AS column{}", index + 2));
+    fn value<'a, M: Model<DB>, DB: Backend>(&self, entry: &Entry<'a, M>) -> Node<'a, DB> {
+        let version =
+            |tag: &Tag, slot| tag.get(slot).map_or_else(absent, |number| M::version_value(slot, number));
+        match *self {
+            Self::Key(index) => M::key_value(entry.id, index),
+            Self::Expected(slot) => version(&entry.expected, slot),
+            Self::Data(index) => M::data_value(entry.row, index),
+            Self::Next(slot) => version(&entry.next, slot),
+        }
+    }
+}
+
+/// Rows of values that begin with a key. The last is repeated up to a power of two, so that few statements
+/// serve every size.
+///
+/// InnoDB would copy a table of values into columns whose types it guesses, which truncates text and
+/// damages bytes. There the table has only the positions, and each column is a `CASE` over them.
+struct List<'v, 'a, DB> {
+    layout: &'static Layout,
+    rows: usize,
+    width: usize,
+    value: &'v dyn Fn(usize, usize) -> Node<'a, DB>,
+}
+
+impl<'a, DB: Backend> List<'_, 'a, DB> {
+    const INNODB: bool = matches!(DB::DIALECT.family, Family::InnoDb);
+
+    fn positions(&self) -> std::ops::Range<usize> {
+        0..self.rows.next_power_of_two()
+    }
+
+    fn at(&self, position: usize, column: usize) -> Node<'a, DB> {
+        (self.value)(position.min(self.rows - 1), column)
+    }
+
+    /// The list as a table in `FROM`.
+    fn table<'s>(&self, sql: &'s mut Sql<'a, DB>) -> &'s mut Sql<'a, DB> {
+        // The first branch names the column, as PostgreSQL and SQLite do by themselves.
+        sql.text(if Self::INNODB { "(SELECT 0 AS column1 UNION ALL VALUES " } else { "(VALUES " });
+        let last = self.positions().end.max(1 + usize::from(Self::INNODB));
+        sql.list(usize::from(Self::INNODB)..last, ", ", |sql, position| {
+            sql.text(DB::DIALECT.row).number(position);
+            for column in (0..self.width).filter(|_| !Self::INNODB) {
+                sql.text(", ").node(self.at(position, column));
             }
-            self.text(" FROM ").table(layout).text(" WHERE FALSE");
+            sql.text(")")
+        });
+        sql.text(") AS ").text(LIST)
+    }
+
+    /// One column's value in the current row.
+    fn cell<'s>(&self, sql: &'s mut Sql<'a, DB>, column: usize) -> &'s mut Sql<'a, DB> {
+        if !Self::INNODB {
+            return sql.text(LIST).text(".column").number(column + 2);
         }
-        let mut nodes = Vec::new();
-        for position in 0..rows.next_power_of_two() {
-            self.text(match position {
-                _ if innodb => format!(" UNION ALL SELECT {position}"),
-                0 => "(VALUES (0".into(),
-                _ => format!("), ({position}"),
-            });
-            values(position.min(rows - 1), &mut nodes);
-            nodes.drain(..).for_each(|node| _ = self.text(", ").node(node));
+        sql.text("CASE ").text(POSITION);
+        for position in self.positions() {
+            sql.text(" WHEN ").number(position).text(" THEN ").node(self.at(position, column));
         }
-        self.text(if innodb { ") AS " } else { ")) AS " })
+        sql.text(" END")
     }
 
     /// The condition that pairs each real row of the list with its stored row, at the versions in `checked`.
-    fn joined(&mut self, layout: &Layout, rows: usize, checked: &Tag) -> &mut Self {
-        let versions = checked.iter().map(|(slot, _)| layout.versions[slot].name);
-        self.listed(0).text(" < ").node(DB::bind_integer(rows.try_into().unwrap_or(i64::MAX)));
-        for (index, name) in layout.keys.iter().map(|key| key.name).chain(versions).enumerate() {
-            self.text(" AND ").column(layout, name).text(" = ").listed(index + 1);
+    fn pairs<'s>(&self, sql: &'s mut Sql<'a, DB>, checked: &Tag) -> &'s mut Sql<'a, DB> {
+        let versions = checked.iter().map(|(slot, _)| self.layout.versions[slot].name);
+        sql.text(POSITION).text(" < ").node(DB::bind_integer(self.rows.try_into().unwrap_or(i64::MAX)));
+        for (column, name) in self.layout.keys.iter().map(|key| key.name).chain(versions).enumerate() {
+            self.cell(sql.text(" AND ").column(self.layout, name).text(" = "), column);
         }
-        self
+        sql
+    }
+
+    /// The list joined with the model's table, in that order where the backend can be told to.
+    fn joined<'s>(&self, sql: &'s mut Sql<'a, DB>, checked: &Tag) -> &'s mut Sql<'a, DB> {
+        self.pairs(self.table(sql).text(DB::DIALECT.ordered_join).table(self.layout).text(" ON "), checked)
     }
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod assignments;
 pub(crate) mod batch;
+pub(crate) mod condition;
 pub(crate) mod row;
 
 use std::any::TypeId;
@@ -32,6 +33,7 @@ pub struct Sql<'a, DB> {
 
 enum Part<'a, DB> {
     Text(Cow<'a, str>),
+    Number(usize),
     Name(&'a str),
     Owned(Node<'a, DB>),
     Borrowed(&'a dyn QueryFragment<DB>),
@@ -46,9 +48,18 @@ impl<'a, DB: Backend> Sql<'a, DB> {
         Self { parts: vec![Part::Text(text.into())], cached: true }
     }
 
+    #[cfg(any(feature = "r2d2", feature = "deadpool", feature = "bb8"))]
+    pub(crate) fn from_node(node: Node<'a, DB>) -> Self {
+        Self { parts: vec![Part::Owned(node)], cached: true }
+    }
+
     /// Adds SQL of our own. Never pass a value or a name here.
     pub(crate) fn text(&mut self, text: impl Into<Cow<'a, str>>) -> &mut Self {
         self.push(Part::Text(text.into()))
+    }
+
+    pub(crate) fn number(&mut self, number: usize) -> &mut Self {
+        self.push(Part::Number(number))
     }
 
     /// Adds a quoted identifier.
@@ -124,6 +135,7 @@ impl<DB: Backend> QueryFragment<DB> for Sql<'_, DB> {
         for part in &self.parts {
             match part {
                 Part::Text(text) => pass.push_sql(text),
+                Part::Number(number) => pass.push_sql(itoa::Buffer::new().format(*number)),
                 Part::Name(name) => pass.push_identifier(name)?,
                 Part::Owned(node) => node.walk_ast(pass.reborrow())?,
                 Part::Borrowed(node) => node.walk_ast(pass.reborrow())?,
