@@ -50,6 +50,12 @@ macro_rules! on_every_connection {
             fn spawn<T: Send + 'static>(actor: impl FnOnce() -> T + Send + 'static) -> std::thread::JoinHandle<T> {
                 std::thread::spawn(actor)
             }
+
+            /// Makes a call from code that cannot await.
+            #[allow(dead_code)]
+            fn wait_for<T>(call: impl FnOnce() -> T) -> T {
+                call()
+            }
             $crate::on_every_connection!(@common $inner, $kind, $db, $blocking, false, blocking);
         }
 
@@ -69,6 +75,12 @@ macro_rules! on_every_connection {
             /// Runs an async closure on a thread of its own, where it may block.
             fn spawn<T: Send + 'static>(actor: impl AsyncFnOnce() -> T + Send + 'static) -> std::thread::JoinHandle<T> {
                 std::thread::spawn(|| $crate::block_on(actor()))
+            }
+
+            /// Makes a call from code that cannot await.
+            #[allow(dead_code)]
+            fn wait_for<T>(call: impl AsyncFnOnce() -> T) -> T {
+                $crate::block_on(call())
             }
             $crate::on_every_connection!(@common $inner, $kind, $db, $asynchronous, true, asynchronous);
         }

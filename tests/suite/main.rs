@@ -3,11 +3,29 @@
 #![allow(clippy::duplicate_mod, reason = "each kind of connection compiles the same files")]
 
 mod models;
+mod odd_models;
+mod tags;
+mod ui;
 
 macro_rules! each {
     ($kind:ident, $flavor:ident) => {
         include!("each/mod.rs");
+        each!($kind);
+        each!($flavor);
     };
+    (Postgres) => {
+        include!("each/postgres/mod.rs");
+    };
+    (Mysql) => {
+        each!(Mariadb);
+    };
+    (Mariadb) => {
+        include!("each/innodb/mod.rs");
+    };
+    (asynchronous) => {
+        include!("each/asynchronous/mod.rs");
+    };
+    ($other:ident) => {};
 }
 
 diesel_lock_tests::on_every_connection!(each);

@@ -2,12 +2,22 @@
 
 mod support;
 
+mod batches;
+mod combiner;
+mod derive;
+mod guards;
+mod interleaved;
+mod locks;
+mod modify;
 mod optimistic;
+mod transactions;
+mod versions;
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Barrier};
 use std::time::{Duration, Instant};
 
+use diesel::result::{DatabaseErrorKind, Error::DatabaseError};
 use diesel_lock::prelude::*;
 use diesel_lock::{Error, Strategy};
 use diesel_lock_tests::{Database, Kind};

@@ -9,7 +9,10 @@ use super::*;
 async fn a_save_writes_the_whole_row_and_advances_the_version() {
     let db = shop(2, 10);
     let conn = &mut connect(&db.url).await;
-    let edited = Item { name: "'; DROP TABLE item; -- \"`\\ é😀".into(), note: None, stock: 7, ..load(conn, 1).await };
+    let edited =
+        Item {
+            name: "'; DROP TABLE item; -- \"`\\ é😀".into(), note: None, stock: 7, ..load(conn, 1).await
+        };
     let saved = edited.clone().update_optimistic_async(conn).await.unwrap();
     assert_eq!(saved, Item { version: 2, ..edited });
     assert_eq!(all_items(conn).await, [saved.clone(), Item::new(2, 10)]);
@@ -47,7 +50,10 @@ async fn a_deleted_row_is_told_from_a_changed_one_even_under_an_old_snapshot() {
     let (a, b) = (&mut connect(&db.url).await, &mut connect(&db.url).await);
     let copy = load(a, 1).await;
     copy.clone().delete_optimistic_async(b).await.unwrap();
-    assert_matches!(copy.clone().update_optimistic_async(a).await, Err(Error::NotFound { table: Some("item"), .. }));
+    assert_matches!(
+        copy.clone().update_optimistic_async(a).await,
+        Err(Error::NotFound { table: Some("item"), .. })
+    );
     assert_matches!(copy.delete_optimistic_async(a).await, Err(Error::NotFound { .. }));
 
     let result = a.transaction(async |a| {
@@ -79,7 +85,10 @@ async fn a_version_at_its_maximum_fails_by_name() {
     db.run(&format!("UPDATE item SET version = {}", i64::MAX - 1));
     let last = load(conn, 1).await.update_optimistic_async(conn).await.unwrap();
     assert_matches!(last.clone().update_optimistic_async(conn).await, Err(Error::VersionOverflow { .. }));
-    assert_matches!(Item::modify_async(conn, 1, |item| item.stock = 0).await, Err(Error::VersionOverflow { .. }));
+    assert_matches!(
+        Item::modify_async(conn, 1, |item| item.stock = 0).await,
+        Err(Error::VersionOverflow { .. })
+    );
     assert_matches!(Item::take_async(conn, 1, item::stock, 1, 0..).await, Err(Error::VersionOverflow { .. }));
     let bulk = Item::update_where_async(conn, item::id.gt(0), item::stock.eq(0)).await;
     assert_matches!(bulk, Err(Error::VersionOverflow { .. }));
@@ -131,7 +140,10 @@ async fn the_returned_row_shows_what_a_trigger_made_of_it() {
     let conn = &mut connect(&db.url).await;
     let first = Stamped { id: 1, stock: 0, version: 1 }.update_optimistic_async(conn).await.unwrap();
     assert_eq!(first.stock, 11);
-    let both = Stamped::update_all_optimistic_async(conn, vec![Stamped { id: 2, stock: 0, version: 1 }, first]).await.unwrap();
+    let both =
+        Stamped::update_all_optimistic_async(conn, vec![Stamped { id: 2, stock: 0, version: 1 }, first])
+            .await
+            .unwrap();
     assert_eq!([both[0].stock, both[1].stock], [11, 12]);
     assert_eq!(Stamped::modify_async(conn, 1, |_| {}).await.unwrap().stock, 13);
 }
@@ -178,6 +190,7 @@ async fn on_a_server_a_save_is_one_round_trip_and_t5_a_lost_reply_is_an_unknown_
 async fn a_row_that_cannot_be_read_back_is_not_stored_behind_a_plain_error() {
     #[derive(Debug, diesel::Queryable, diesel::Selectable, Versioned)]
     #[diesel(table_name = item)]
+    #[allow(dead_code)]
     struct Picky {
         id: i64,
         #[diesel(skip_update, deserialize_as = i32)]
@@ -189,7 +202,10 @@ async fn a_row_that_cannot_be_read_back_is_not_stored_behind_a_plain_error() {
     let error = Picky { id: 1, stock: 0, version: 1 }.update_optimistic_async(a).await.unwrap_err();
     assert_eq!(load(b, 1).await.version == 2, matches!(error, Error::OutcomeUnknown(_)), "{error:?}");
     let ignored = a.transaction(async |a| {
-        assert_matches!(Picky { id: 2, stock: 0, version: 1 }.update_optimistic_async(a).await, Err(Error::Database(_)));
+        assert_matches!(
+            Picky { id: 2, stock: 0, version: 1 }.update_optimistic_async(a).await,
+            Err(Error::Database(_))
+        );
         QueryResult::Ok(())
     });
     assert!(ignored.await.is_err());

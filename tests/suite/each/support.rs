@@ -6,7 +6,8 @@ pub const STRATEGIES: [Strategy; 3] = [Strategy::Optimistic, Strategy::Pessimist
 
 /// A database with the items 1 to `count`, each with this stock and at version 1.
 pub fn shop(count: i64, stock: i32) -> Database {
-    let rows: Vec<_> = (1..=count).map(|id| format!("({id}, 'item {id}', 'note', {stock}, 'new', 1)")).collect();
+    let rows: Vec<_> =
+        (1..=count).map(|id| format!("({id}, 'item {id}', 'note', {stock}, 'new', 1)")).collect();
     Database::new(KIND, &format!("{TABLES} INSERT INTO item VALUES {}", rows.join(", ")))
 }
 
@@ -14,7 +15,9 @@ pub fn shop(count: i64, stock: i32) -> Database {
 pub async fn connect(url: &str) -> Conn {
     let mut conn = Conn::establish(url).await.unwrap();
     if KIND == Kind::Sqlite {
-        conn.batch_execute("PRAGMA synchronous = OFF").await.unwrap();
+        conn.batch_execute("PRAGMA busy_timeout = 10000; PRAGMA synchronous = OFF; PRAGMA busy_timeout = 0")
+            .await
+            .unwrap();
     }
     conn
 }
@@ -36,7 +39,11 @@ pub async fn order_ids(conn: &mut Conn) -> Vec<i64> {
 
 #[flavor]
 pub async fn insert_order(conn: &mut Conn, id: i64) -> QueryResult<()> {
-    diesel::insert_into(orders::table).values(Order { id, item_id: 1, amount: 1 }).execute(conn).await.map(drop)
+    diesel::insert_into(orders::table)
+        .values(Order { id, item_id: 1, amount: 1 })
+        .execute(conn)
+        .await
+        .map(drop)
 }
 
 /// The first value of a query, as text.
@@ -95,3 +102,14 @@ macro_rules! assert_matches {
     };
 }
 pub(super) use assert_matches;
+
+pub fn ids(items: &[Item]) -> Vec<i64> {
+    items.iter().map(|item| item.id).collect()
+}
+
+/// Switches the server's messages to German, and has PostgreSQL look for deadlocks early.
+#[flavor]
+pub async fn speak_german(conn: &mut Conn) {
+    let postgres = "SET lc_messages = 'de_DE.UTF-8'; SET deadlock_timeout = '20ms'";
+    conn.batch_execute(KIND.pick("SELECT 1", postgres, "SET lc_messages = 'de_DE'")).await.unwrap();
+}

@@ -1,0 +1,120 @@
+//! Futures that are dropped halfway.
+
+use std::pin::pin;
+use std::task::Poll;
+
+use diesel_async::pooled_connection::{AsyncDieselConnectionManager, bb8};
+use diesel_lock::{AsyncLockConnection, Checkout, Model};
+
+use super::*;
+
+/// Drops the future at its `point`th wait. Says whether it ended before that.
+async fn finishes_within<T>(point: usize, future: impl Future<Output = T>) -> bool {
+    let (mut future, mut waits) = (pin!(future), 0);
+    let cancel = std::future::poll_fn(|context| match future.as_mut().poll(context) {
+        Poll::Ready(_) => Poll::Ready(true),
+        Poll::Pending if waits == point => Poll::Ready(false),
+        Poll::Pending => {
+            waits += 1;
+            Poll::Pending
+        }
+    });
+    cancel.await
+}
+
+/// Generic over the connection, and spawnable.
+fn purchase<C: AsyncLockConnection>(conn: &mut C) -> impl Future<Output = Result<(Item, Item), Error>> + Send
+where
+    Item: Model<C::Backend>,
+{
+    Item::policy().strategy(Strategy::Pessimistic).modify_in_transaction_async(conn, 1, async |conn, item| {
+        item.stock -= 1;
+        Item::modify_async(conn, 2, |other| other.stock += 1).await
+    })
+}
+
+async fn assert_free_and_balanced(conn: &mut Conn) {
+    let lock = conn.transaction(async |conn| {
+        Item::lock().timeout(Duration::from_secs(10)).find_all_async(conn, [1, 2]).await
+    });
+    assert_eq!(lock.await.unwrap().iter().map(|item| item.stock).sum::<i32>(), 0);
+}
+
+#[scenario]
+async fn t7_after_a_cancellation_a_kept_connection_refuses_transactions() {
+    let db = shop(2, 0);
+    for point in 0.. {
+        let mut conn = connect(&db.url).await;
+        if finishes_within(point, purchase(&mut conn)).await {
+            break;
+        }
+        assert!(Item::modify_async(&mut conn, 1, |_| {}).await.is_err());
+        assert!(
+            Item::new(1, 0)
+                .update_optimistic_async(&mut conn)
+                .await
+                .unwrap_err()
+                .to_string()
+                .contains("drop it")
+        );
+        assert!(conn.transaction(async |conn| insert_order(conn, 1).await).await.is_err());
+        drop(conn);
+        assert_free_and_balanced(&mut connect(&db.url).await).await;
+    }
+}
+
+#[scenario]
+async fn t7_after_a_cancellation_a_pool_of_one_frees_the_locks_and_the_next_write_commits() {
+    let db = shop(2, 0);
+    let (deadpool, observer) = (new_pool(&db.url, 1), &mut connect(&db.url).await);
+    let bb8 = bb8::Pool::builder()
+        .max_size(1)
+        .build(AsyncDieselConnectionManager::<Conn>::new(&db.url))
+        .await
+        .unwrap();
+    for point in 0.. {
+        let order = 2 * point as i64;
+        let finished =
+            finishes_within(point, purchase(&mut Checkout::from(deadpool.get().await.unwrap()))).await;
+        assert_free_and_balanced(observer).await;
+        finishes_within(point, purchase(&mut bb8.get().await.unwrap())).await;
+        assert_free_and_balanced(observer).await;
+        deadpool
+            .get()
+            .await
+            .unwrap()
+            .transaction(async |conn| insert_order(conn, order).await)
+            .await
+            .unwrap();
+        bb8.get().await.unwrap().transaction(async |conn| insert_order(conn, order + 1).await).await.unwrap();
+        assert_eq!(order_ids(observer).await.len(), 2 * point + 2);
+        if finished {
+            break;
+        }
+    }
+}
+
+#[scenario]
+async fn the_futures_can_be_spawned() {
+    let db = shop(2, 0);
+    let mut conn = connect(&db.url).await;
+    let task = tokio::spawn(async move {
+        let name = String::from("item 1");
+        let boxed: Box<dyn diesel::BoxableExpression<item::table, Db, SqlType = diesel::sql_types::Bool>> =
+            Box::new(item::name.eq(&name));
+        let row = Item::modify_async(&mut conn, diesel_lock::matching(boxed), |item| {
+            item.note = Some(name.clone())
+        })
+        .await?;
+        let row = Item::patch_async(&mut conn, &row.id, row.version, item::status.eq(name.as_str())).await?;
+        drop(Item::transition_async(&mut conn, 1, item::status, [name.as_str()], "new").await?);
+        let note = &name;
+        let nested = diesel_lock::transaction_async(&mut conn, async move |conn| {
+            let rows = Item::lock().filter(item::note.eq(note)).order(item::id).load_async(conn).await?;
+            Item::update_all_optimistic_async(conn, rows).await
+        });
+        nested.await?;
+        purchase(&mut conn).await.map(|(item, _)| item.version - row.version)
+    });
+    assert_eq!(task.await.unwrap().unwrap(), 3);
+}

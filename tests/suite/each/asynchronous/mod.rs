@@ -1,0 +1,3 @@
+// Included once for each async connection.
+
+mod cancellation;

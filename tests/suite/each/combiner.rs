@@ -1,0 +1,221 @@
+//! The write combiner, on r2d2 in the blocking modules and on deadpool in the async ones.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::pin::Pin;
+use std::sync::mpsc;
+
+use diesel_lock::{Combiner, Inserts};
+use diesel_lock_tests::{Relay, block_on};
+use futures_lite::future::poll_once;
+
+use super::*;
+
+type Shop = Combiner<Item, Db>;
+type Call = Pin<Box<dyn Future<Output = Result<Item, ShopError>>>>;
+
+fn sell(order: i64, amount: i32) -> impl FnMut(&mut Item, &mut Inserts<Db>) -> Result<(), ShopError> {
+    move |item, inserts| {
+        inserts.push(orders::table, Order { id: order, item_id: item.id, amount });
+        item.stock -= amount;
+        if item.stock < 0 { Err(ShopError::SoldOut) } else { Ok(()) }
+    }
+}
+
+/// Puts a call into the queue without waiting for it.
+fn submit(
+    shop: &Shop,
+    id: i64,
+    change: impl FnMut(&mut Item, &mut Inserts<Db>) -> Result<(), ShopError> + Send + 'static,
+) -> Call {
+    let shop = shop.clone();
+    let mut call: Call = Box::pin(async move { shop.modify_and_insert_async(id, change).await });
+    match block_on(poll_once(&mut call)) {
+        Some(result) => Box::pin(std::future::ready(result)),
+        None => call,
+    }
+}
+
+/// Holds the worker inside a closure on `id` until the sender is dropped, so that later calls form one batch.
+fn stall(shop: &Shop, id: i64) -> (mpsc::Sender<()>, Call) {
+    let ((entered, has_entered), (resume, resumed)) = (mpsc::channel(), mpsc::channel());
+    let call = submit(shop, id, move |_, _| {
+        let _ = entered.send(());
+        let _ = tokio::task::block_in_place(|| resumed.recv());
+        Err(ShopError::SoldOut)
+    });
+    has_entered.recv().unwrap();
+    (resume, call)
+}
+
+#[scenario]
+async fn a_sale_stays_right_beside_another_combiner_and_plain_writers() {
+    let db = shop(2, 120);
+    let shops = [(); 2].map(|()| Shop::new(new_pool(&db.url, 1)).unwrap());
+    let versions = race(&db, 12, async move |conn, index| {
+        let mut versions = Vec::new();
+        for round in 0..25 {
+            let (id, order) = (1 + round % 2, index as i64 * 100 + round);
+            let sold = match shops.get(index % 3) {
+                Some(shop) => shop.modify_and_insert_async(id, sell(order, 1)).await,
+                None => {
+                    let plain = Item::modify_in_transaction_async(conn, id, async move |conn, item| {
+                        item.stock -= 1;
+                        if item.stock < 0 {
+                            Err(ShopError::SoldOut)
+                        } else {
+                            Ok(insert_order(conn, order).await?)
+                        }
+                    });
+                    plain.await.map(|(item, ())| item)
+                }
+            };
+            match sold {
+                Err(ShopError::SoldOut) => {}
+                sold => versions.push(sold.map(|item| (item.id, item.version, item.stock)).unwrap()),
+            }
+        }
+        versions
+    });
+    let mut versions = versions.await.concat();
+    versions.sort_unstable();
+    assert_eq!(
+        versions,
+        [1, 2]
+            .into_iter()
+            .flat_map(|id| (1..=120).map(move |n| (id, 1 + i64::from(n), 120 - n)))
+            .collect::<Vec<_>>()
+    );
+    assert_eq!(order_ids(&mut connect(&db.url).await).await.len(), 240);
+}
+
+#[scenario]
+async fn each_failure_is_its_callers_alone_and_a_refusal_is_decided_again() {
+    let db = shop(2, 10);
+    db.run("INSERT INTO orders VALUES (1, 1, 0)");
+    let shop = Shop::new(new_pool(&db.url, 1)).unwrap();
+    let (resume, _first) = stall(&shop, 1);
+    let calls = [
+        submit(&shop, 1, sell(2, 3)),
+        submit(&shop, 1, sell(3, 50)),
+        submit(&shop, 9, sell(4, 1)),
+        // Takes the rest of the stock, but its order exists already.
+        submit(&shop, 1, sell(1, 7)),
+        submit(&shop, 1, sell(5, 2)),
+        submit(&shop, 2, |item, inserts| sell(6, 1)(item, inserts).map(|()| item.version = 0)),
+        submit(&shop, 2, sell(7, 4)),
+    ];
+    let panicking =
+        submit(&shop, 2, |item, inserts| sell(8, 1)(item, inserts).map(|()| resume_unwind(Box::new(8))));
+    drop(resume);
+    let [first, sold_out, missing, duplicate, second, rewound, other] = calls.map(block_on);
+    assert_eq!(
+        [first, second, other].map(|item| item.map(|it| (it.stock, it.version)).unwrap()),
+        [(7, 2), (5, 3), (6, 2)]
+    );
+    assert_matches!(sold_out, Err(ShopError::SoldOut));
+    assert_matches!(missing, Err(ShopError::Lock(Error::NotFound { .. })));
+    assert_matches!(
+        duplicate,
+        Err(ShopError::Lock(Error::Database(DatabaseError(DatabaseErrorKind::UniqueViolation, _))))
+    );
+    assert_matches!(rewound, Err(ShopError::Lock(Error::ProtectedColumn { .. })));
+    assert_eq!(catch_unwind(AssertUnwindSafe(|| block_on(panicking))).unwrap_err().downcast_ref(), Some(&8));
+    let conn = &mut connect(&db.url).await;
+    assert_eq!(
+        all_items(conn).await,
+        [Item { version: 3, ..Item::new(1, 5) }, Item { version: 2, ..Item::new(2, 6) }]
+    );
+    assert_eq!(order_ids(conn).await, [1, 2, 5, 7]);
+}
+
+#[scenario]
+async fn a_row_that_is_locked_elsewhere_does_not_stall_the_others() {
+    if KIND == Kind::Sqlite {
+        return;
+    }
+    let db = shop(2, 10);
+    let (shop, holder) = (Shop::new(new_pool(&db.url, 1)).unwrap(), &mut connect(&db.url).await);
+    holder.batch_execute("BEGIN; UPDATE item SET stock = 5, version = 2 WHERE id = 1").await.unwrap();
+    let blocked = [submit(&shop, 1, sell(1, 4)), submit(&shop, 1, sell(2, 2))];
+    for stock in (0..10).rev() {
+        assert_eq!(shop.modify_async(2, |item| item.stock -= 1).await.unwrap().stock, stock);
+    }
+    holder.batch_execute("COMMIT").await.unwrap();
+    assert_matches!(blocked.map(block_on), [Ok(Item { stock: 1, version: 3, .. }), Err(ShopError::SoldOut)]);
+}
+
+#[scenario]
+async fn a_row_that_stays_locked_fails_at_the_models_lock_timeout() {
+    #[derive(Debug, Clone, diesel::Queryable, diesel::Selectable, Versioned)]
+    #[diesel(table_name = item)]
+    #[lock(lock_timeout_ms = 60)]
+    struct Hasty {
+        id: i64,
+        version: i64,
+    }
+    let db = shop(1, 10);
+    let (shop, holder) =
+        (Combiner::<Hasty, _>::new(new_pool(&db.url, 1)).unwrap(), &mut connect(&db.url).await);
+    holder.batch_execute("BEGIN; UPDATE item SET stock = 5").await.unwrap();
+    assert_matches!(shop.modify_async(1, |_| {}).await, Err(Error::LockUnavailable(_)));
+    holder.batch_execute("COMMIT").await.unwrap();
+    assert_eq!(shop.modify_async(1, |_| {}).await.unwrap().version, 2);
+}
+
+#[scenario]
+async fn a_full_queue_pushes_back_a_dropped_call_is_skipped_and_shutdown_finishes_the_rest() {
+    let db = shop(1, 10);
+    let shop = Shop::with_capacity(new_pool(&db.url, 1), 3).unwrap();
+    let (resume, _first) = stall(&shop, 1);
+    let [dropped, accepted, beyond] = [1, 2, 3].map(|order| submit(&shop, 1, sell(order, 1)));
+    drop(dropped);
+    assert!(!begins_and_ends(&shop));
+    assert_matches!(block_on(beyond), Err(ShopError::Lock(Error::Closed)));
+    drop(resume);
+    shop.shutdown_async().await;
+    assert_eq!(order_ids(&mut connect(&db.url).await).await, [2]);
+    assert_eq!(block_on(accepted).unwrap().stock, 9);
+    assert_matches!(shop.modify_async(1, |_| {}).await, Err(Error::Closed));
+}
+
+/// Starts a shutdown, and says whether it was over at once.
+fn begins_and_ends(shop: &Shop) -> bool {
+    block_on(poll_once(shop.shutdown_async())).is_some()
+}
+
+#[scenario]
+async fn a_closure_that_calls_the_combiner_is_refused_and_does_not_hang() {
+    let db = shop(1, 10);
+    let shop = Shop::new(new_pool(&db.url, 1)).unwrap();
+    let inner = shop.clone();
+    assert_matches!(
+        shop.try_modify_async(1, move |_| Shop::modify(&inner, 1, |_| {}).map(drop)).await,
+        Err(Error::Invalid(_))
+    );
+}
+
+#[scenario]
+async fn a_lost_connection_stores_each_call_at_most_once_and_the_combiner_goes_on() {
+    if KIND == Kind::Sqlite {
+        return;
+    }
+    let db = shop(2, 1_000);
+    let relay = Relay::new(&db.url, Duration::ZERO);
+    let (shop, conn, mut unknown) =
+        (Shop::new(new_pool(&relay.url, 1)).unwrap(), &mut connect(&db.url).await, 0);
+    for passed in 0..14 {
+        let (resume, _first) = stall(&shop, 1);
+        let calls = [0, 1].map(|n| (2 * passed + n, submit(&shop, 1 + n, sell(2 * passed + n, 1))));
+        relay.cut_after(passed as usize);
+        drop(resume);
+        for (order, result) in calls.map(|(order, call)| (order, block_on(call))) {
+            match result {
+                Err(ShopError::Lock(Error::OutcomeUnknown(_))) => unknown += 1,
+                result => assert_eq!(order_ids(conn).await.contains(&order), result.is_ok(), "{result:?}"),
+            }
+        }
+        relay.cut_after(1 << 20);
+    }
+    let stock: i32 = all_items(conn).await.iter().map(|item| item.stock).sum();
+    assert_eq!((stock as usize + order_ids(conn).await.len(), unknown > 0), (2_000, true));
+}

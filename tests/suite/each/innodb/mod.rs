@@ -1,0 +1,3 @@
+// Included once for each MySQL and MariaDB connection.
+
+mod types;

@@ -1,0 +1,3 @@
+// Included once for each PostgreSQL connection.
+
+mod types;

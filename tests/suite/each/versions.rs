@@ -1,0 +1,200 @@
+//! Counters, field versions, and versions that are not integers.
+
+use diesel_lock::{Changed, Counter, Guarded, Model, OnConflict, Tag, Version};
+use serde_json::json;
+
+use super::*;
+use crate::odd_models::*;
+
+fn blog() -> Database {
+    Database::new(
+        KIND,
+        &format!(
+            "CREATE TABLE posts (id INT PRIMARY KEY, title TEXT, settings {json}, layout {json}, views BIGINT,
+                version BIGINT, settings_version BIGINT, layout_version INT);
+            INSERT INTO posts VALUES (1, 'first', '0', '0', 0, 1, 1, 1), (2, 'second', '0', '0', 0, 1, 1, 1)",
+            json = KIND.pick("TEXT", "JSON", "JSON")
+        ),
+    )
+}
+
+#[flavor]
+async fn post(conn: &mut Conn, id: i32) -> Post {
+    posts::table.find(id).select(Post::as_select()).first(conn).await.unwrap()
+}
+
+#[scenario]
+async fn a_counter_neither_conflicts_nor_is_overwritten() {
+    let db = blog();
+    let conn = &mut connect(&db.url).await;
+    let copies = vec![post(conn, 1).await, post(conn, 2).await];
+    race(&db, 4, async |conn, _| {
+        for _ in 0..10 {
+            assert_matches!(
+                Post::add_async(conn, 1, posts::views, 1, ..).await,
+                Ok(Guarded::Applied(Post { version: 1, .. }))
+            );
+        }
+    })
+    .await;
+    let saved = Post::update_all_optimistic_async(conn, copies).await.unwrap().remove(0);
+    assert_eq!(*saved.views, 40);
+    drop(Post::take_async(conn, 1, posts::views, 5, 0..).await.unwrap());
+    let saved = saved.update_optimistic_async(conn).await.unwrap();
+    assert_eq!((*saved.views, saved.version), (35, 3));
+
+    let other = post(conn, 2).await.views;
+    let refusals = [
+        Post { views: Counter::default(), ..saved }.update_optimistic_async(conn).await,
+        Post::modify_async(conn, 1, |post| post.views = other.clone()).await,
+        Post::patch_async(conn, 1, 3, posts::views.eq(0)).await,
+    ];
+    assert!(
+        refusals.iter().all(|it| matches!(it, Err(Error::ProtectedColumn { column: "views", .. }))),
+        "{refusals:?}"
+    );
+}
+
+#[scenario]
+async fn c5_writers_of_different_groups_do_not_conflict() {
+    let db = blog();
+    let conn = &mut connect(&db.url).await;
+    let copy = post(conn, 1).await;
+    let settings = Post { settings: json!({"dark": true}), ..copy.clone() };
+    let layout = Post { layout: json!(["é", 2]), ..copy.clone() };
+    settings.clone().update_group_async(conn, posts::settings_version).await.unwrap();
+    let both = layout.update_group_async(conn, posts::layout_version).await.unwrap();
+    assert_eq!(
+        (&both.settings, &both.layout, both.version_tag().to_string()),
+        (&json!({"dark": true}), &json!(["é", 2]), "1.2.2".into())
+    );
+
+    assert_matches!(
+        settings.update_group_async(conn, posts::settings_version).await,
+        Err(Error::Stale { .. })
+    );
+    assert_matches!(copy.clone().update_optimistic_async(conn).await, Err(Error::Stale { found, .. }) if *found == both.version_tag());
+    assert_matches!(copy.clone().delete_optimistic_async(conn).await, Err(Error::Stale { .. }));
+    let other = post(conn, 2).await;
+    assert_matches!(
+        Post::update_all_optimistic_async(conn, vec![other.clone(), copy.clone()]).await,
+        Err(Error::Stale { .. })
+    );
+    assert_matches!(copy.clone().update_group_async(conn, posts::title).await, Err(Error::Invalid(_)));
+
+    let retitled = Post { title: "new".into(), ..copy.clone() };
+    let Changed::Saved(merged) =
+        Post::update_changed_async(conn, &copy, &retitled, OnConflict::Report).await.unwrap()
+    else {
+        panic!()
+    };
+    assert_eq!(merged, Post { title: "new".into(), version: 2, ..both });
+    let whole = Post::update_all_optimistic_async(conn, vec![merged.clone(), other]).await.unwrap().remove(0);
+    assert_eq!(whole, Post { version: 3, settings_version: 3, layout_version: 3, ..merged });
+}
+
+#[scenario]
+async fn a_grouped_column_is_written_only_under_its_version() {
+    let db = blog();
+    let conn = &mut connect(&db.url).await;
+    let tag = |text: &str| text.parse::<Tag>().unwrap();
+    let change = || posts::settings.eq(json!(1));
+    assert_matches!(
+        Post::patch_async(conn, 1, 1, change()).await,
+        Err(Error::ProtectedColumn { column: "settings", .. })
+    );
+    assert_matches!(
+        Post::delete_version_async(conn, 1, 1).await,
+        Err(Error::ProtectedColumn { column: "settings_version", .. })
+    );
+    assert_eq!(Post::patch_async(conn, 1, tag(".1"), change()).await.unwrap().version_tag(), tag("1.2.1"));
+    assert_matches!(
+        Post::patch_async(conn, 1, tag("1.1.1"), posts::title.eq("x")).await,
+        Err(Error::Stale { .. })
+    );
+    assert_eq!(
+        Post::update_where_async(conn, posts::id.eq(1), (change(), posts::title.eq("x"))).await.unwrap(),
+        1
+    );
+    let guarded = Post::update_if_async(conn, 1, posts::id.eq(1), change()).await.unwrap();
+    assert_eq!(guarded.into_result().unwrap().version_tag(), tag("2.4.1"));
+    Post::delete_version_async(conn, 1, tag("2.4.1")).await.unwrap();
+}
+
+#[flavor]
+async fn timestamps_rise<T: Version + Clone + Send + Sync + std::fmt::Debug>(digits: u8, start: &str)
+where
+    Event<T>: Model<Db, Key = i32, Id = i32, Table = events::table> + diesel_lock::HasVersion,
+{
+    let column = KIND.pick("TEXT".into(), format!("TIMESTAMP({digits})"), format!("DATETIME({digits})"));
+    let rows = format!("(1, 0, '{start}'), (2, 0, '{start}')");
+    let db = Database::new(
+        KIND,
+        &format!(
+            "CREATE TABLE events (id INT PRIMARY KEY, hits INT, at {column}); INSERT INTO events VALUES {rows}"
+        ),
+    );
+    let conn = &mut connect(&db.url).await;
+    let lock = conn.transaction(async |conn| Event::<T>::lock().find_all_async(conn, [1, 2]).await);
+    let mut rows = lock.await.unwrap();
+    for write in 0..12 {
+        let old = rows[0].clone();
+        match write % 4 {
+            0 => rows[0] = old.clone().update_optimistic_async(conn).await.unwrap(),
+            1 => rows = Event::update_all_optimistic_async(conn, rows).await.unwrap(),
+            2 => {
+                rows[0] = Event::add_async(conn, 1, events::hits, 1, ..).await.unwrap().into_result().unwrap()
+            }
+            _ => {
+                Event::<T>::update_where_async(conn, events::id.eq(1), events::hits.eq(0)).await.unwrap();
+                rows[0] =
+                    conn.transaction(async |conn| Event::find_for_update_async(conn, 1).await).await.unwrap();
+            }
+        }
+        assert!(rows[0].at.to_number() > old.at.to_number(), "write {write}: {old:?}, {rows:?}");
+        assert_matches!(old.delete_optimistic_async(conn).await, Err(Error::Stale { .. }));
+    }
+    Event::<T>::delete_version_async(conn, 1, rows[0].version_tag().to_string().parse::<Tag>().unwrap())
+        .await
+        .unwrap();
+}
+
+#[scenario]
+async fn s8_timestamps_rise_at_every_precision_and_from_the_future() {
+    // SQLite keeps these spellings, which Diesel never writes.
+    for start in ["2020-01-01T00:00:00.000", "2100-01-01 00:00:00.000"] {
+        for digits in [0, 3, 6] {
+            timestamps_rise::<chrono::NaiveDateTime>(digits, start).await;
+        }
+    }
+}
+
+#[scenario]
+async fn old_values_are_compared_bytewise_and_null_safely() {
+    let db = shop(1, 0);
+    db.run("UPDATE item SET note = NULL");
+    let conn = &mut connect(&db.url).await;
+    let loaded = Compared::modify_async(conn, 1, |_| {}).await.unwrap();
+    let edited = Compared { stock: 1, ..loaded.clone() };
+    assert_eq!(
+        Compared::update_changed_async(conn, &loaded, &edited, OnConflict::Report).await.unwrap(),
+        Changed::Saved(edited.clone())
+    );
+    db.run("UPDATE item SET name = 'ITEM 1'");
+    assert_matches!(
+        Compared::update_changed_async(conn, &edited, &loaded, OnConflict::Report).await,
+        Ok(Changed::Collision { .. })
+    );
+
+    race(&db, 4, async |conn, _| {
+        for _ in 0..10 {
+            Compared::policy()
+                .strategy(Strategy::Optimistic)
+                .modify_async(conn, 1, |row| row.stock += 1)
+                .await
+                .unwrap();
+        }
+    })
+    .await;
+    assert_eq!(load(conn, 1).await.stock, 41);
+}
