@@ -1,0 +1,110 @@
+//! Read, change and write under contention, and the sale, in every way.
+
+use super::*;
+
+fn order(product_id: i64) -> Order {
+    Order { id: NEXT_KEY.fetch_add(1, Relaxed), product_id, amount: 1 }
+}
+
+fn take_one(product: &mut Product) {
+    assert!(product.quantity > 0);
+    product.quantity -= 1;
+}
+
+#[flavor]
+async fn insert_order(conn: &mut Conn, key: i64) -> QueryResult<usize> {
+    diesel::insert_into(orders::table).values(order(key)).execute(conn).await
+}
+
+#[flavor]
+pub async fn combined(combiner: &Combiner<Product, Db>, key: i64) {
+    let purchase = combiner.modify_and_insert_async(key, |product, inserts| {
+        take_one(product);
+        inserts.push(orders::table, order(product.id));
+        Ok::<_, Error>(())
+    });
+    purchase.await.unwrap();
+}
+
+#[flavor]
+pub async fn call(conn: &mut Conn, op: Op, side: Side, key: i64, random: &mut fastrand::Rng) {
+    let policy = if let Side::OursFixed(strategy) = side {
+        Product::policy().strategy(strategy).retries(u32::MAX)
+    } else {
+        Product::policy()
+    };
+    match side {
+        Side::OurTransaction => {
+            let purchase = diesel_lock::transaction_async(conn, async move |conn| {
+                assert!(
+                    Product::take_async(conn, key, products::quantity, 1, 0..).await?.into_result().is_ok()
+                );
+                insert_order(conn, key).await
+            });
+            purchase.await.unwrap();
+        }
+        Side::Ours | Side::OursFixed(_) if op == Op::Modify => {
+            drop(policy.modify_async(conn, key, take_one).await.unwrap())
+        }
+        Side::Ours => {
+            let purchase = policy.modify_in_transaction_async(conn, key, async move |conn, product| {
+                take_one(product);
+                insert_order(conn, key).await
+            });
+            purchase.await.unwrap();
+        }
+        _ => {
+            let mut ceiling = Duration::from_micros(500);
+            while by_hand(conn, op == Op::Sale, side, key).await.optional().unwrap().is_none() {
+                nap(ceiling.mul_f64(random.f64())).await;
+                ceiling = (ceiling * 2).min(Duration::from_millis(100));
+            }
+        }
+    }
+}
+
+/// One attempt. A stale version is `NotFound`.
+#[flavor]
+async fn by_hand(conn: &mut Conn, sale: bool, side: Side, key: i64) -> QueryResult<()> {
+    let mut read = None;
+    if side == Side::RetryLoop {
+        let row = products::table.find(key).select(Product::as_select()).get_result(conn).await?;
+        if !sale {
+            return rival::save(
+                conn,
+                if KIND == Kind::Sqlite { Side::PlainReturning } else { side },
+                false,
+                row,
+            )
+            .await
+            .map(drop);
+        }
+        read = Some(row);
+    }
+    let attempt = conn.transaction(async move |conn| {
+        // The order goes first where it can, so that the row is locked for the shortest time.
+        if sale {
+            insert_order(conn, key).await?;
+        } else if KIND == Kind::Sqlite {
+            conn.batch_execute("UPDATE orders SET id = id WHERE 0").await?;
+        }
+        let in_stock = products::table.find(key).filter(products::quantity.ge(1));
+        let changes =
+            (products::quantity.eq(products::quantity - 1), products::version.eq(products::version + 1));
+        let count = match (side, read) {
+            (Side::GuardedUpdate, _) => diesel::update(in_stock).set(changes).execute(conn).await?,
+            (_, Some(row)) => {
+                diesel::update(in_stock.filter(products::version.eq(row.version)))
+                    .set(changes)
+                    .execute(conn)
+                    .await?
+            }
+            _ => {
+                let row = rival::lock(conn, key).await?;
+                rival::save(conn, Side::Plain, true, row).await.map(|_| 1)?
+            }
+        };
+        if count == 0 { Err(diesel::result::Error::NotFound) } else { Ok(()) }
+    });
+    attempt.await
+}

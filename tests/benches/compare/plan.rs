@@ -1,0 +1,208 @@
+//! What is measured.
+
+use std::sync::LazyLock;
+
+use diesel_lock::Strategy;
+
+use crate::tables::ROWS;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Op {
+    Save,
+    SaveWide,
+    Delete,
+    Insert,
+    Upsert,
+    Patch,
+    Touch,
+    UpdateGroup,
+    UpdateChanged,
+    UpdateIf,
+    Take,
+    Count,
+    Transition,
+    UpdateWhere,
+    FindForUpdate,
+    FindOrInsert,
+    LockCurrent,
+    LockMany,
+    Claim,
+    Batch(usize),
+    BatchWide(usize),
+    DeleteBatch(usize),
+    Modify,
+    /// Check the stock, insert an order and decrement.
+    Sale,
+}
+
+/// Who does the work, and how.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Side {
+    Ours,
+    OursFixed(Strategy),
+    Combiner,
+    OurTransaction,
+    /// Diesel alone. On SQLite the row is read back in a transaction, as we do.
+    Plain,
+    /// SQLite's RETURNING, which is the same row only if the table has no triggers.
+    PlainReturning,
+    RetryLoop,
+    ForUpdate,
+    GuardedUpdate,
+}
+
+impl Side {
+    pub fn is_rival(self) -> bool {
+        !matches!(self, Self::Ours | Self::OursFixed(_) | Self::Combiner | Self::OurTransaction)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Keys {
+    Uniform,
+    Zipf,
+    Single,
+}
+
+impl Keys {
+    pub fn pick(self, random: &mut fastrand::Rng) -> i64 {
+        static SHARES: LazyLock<Vec<f64>> = LazyLock::new(|| {
+            let mut sum = 0.0;
+            (1..=ROWS)
+                .map(|rank| {
+                    sum += 1.0 / rank as f64;
+                    sum
+                })
+                .collect()
+        });
+        match self {
+            Self::Uniform => random.i64(0..ROWS),
+            Self::Zipf => {
+                let point = random.f64() * SHARES[SHARES.len() - 1];
+                SHARES.partition_point(|&share| share < point) as i64
+            }
+            Self::Single => 0,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Workload {
+    pub name: String,
+    pub op: Op,
+    /// The first is the one that is reported as ours.
+    pub sides: Vec<Side>,
+    pub callers: usize,
+    pub keys: Keys,
+    /// Whether calls are made a hundred to a transaction.
+    pub in_transaction: bool,
+    /// Whether a relay adds about a millisecond to each round trip.
+    pub distant: bool,
+}
+
+/// What one call changes, in the order of the totals: units taken, versions, orders and extra rows.
+pub type Effect = [i64; 4];
+
+impl Op {
+    /// How many rows one call handles.
+    pub fn rows(self) -> usize {
+        match self {
+            Self::Batch(rows) | Self::BatchWide(rows) | Self::DeleteBatch(rows) => rows,
+            Self::UpdateWhere | Self::LockMany => 100,
+            _ => 1,
+        }
+    }
+
+    pub fn effect(self) -> Effect {
+        let rows = self.rows() as i64;
+        match self {
+            Self::Insert => [0, 0, 0, 1],
+            Self::Touch | Self::Transition | Self::UpdateGroup => [0, 1, 0, 0],
+            Self::Count => [1, 0, 0, 0],
+            Self::Sale => [1, 1, 1, 0],
+            // What a delete takes was put there just before it.
+            Self::Delete | Self::DeleteBatch(_) => [0; 4],
+            Self::FindForUpdate | Self::FindOrInsert | Self::LockCurrent | Self::LockMany | Self::Claim => {
+                [0; 4]
+            }
+            _ => [rows, rows, 0, 0],
+        }
+    }
+}
+
+pub fn workloads() -> Vec<Workload> {
+    use Op::*;
+    let single = |name: &str, op, in_transaction| Workload {
+        name: name.into(),
+        op,
+        sides: vec![Side::Ours, Side::Plain, Side::PlainReturning],
+        callers: 1,
+        keys: Keys::Uniform,
+        in_transaction,
+        distant: false,
+    };
+    let alone = [
+        ("update_optimistic", Save),
+        ("update_optimistic_wide", SaveWide),
+        ("delete_optimistic", Delete),
+        ("insert_versioned", Insert),
+        ("upsert_versioned", Upsert),
+        ("patch", Patch),
+        ("touch", Touch),
+        ("update_group", UpdateGroup),
+        ("update_changed", UpdateChanged),
+        ("update_if", UpdateIf),
+        ("take", Take),
+        ("add_to_counter", Count),
+        ("transition", Transition),
+        ("update_where_100", UpdateWhere),
+        ("batch_1", Batch(1)),
+        ("batch_1000", Batch(1_000)),
+        ("batch_1000_wide", BatchWide(1_000)),
+        ("delete_batch_1000", DeleteBatch(1_000)),
+    ];
+    let in_transaction = [
+        ("update_optimistic_in_transaction", Save),
+        ("update_optimistic_wide_in_transaction", SaveWide),
+        ("take_in_transaction", Take),
+        ("find_for_update", FindForUpdate),
+        ("find_or_insert_for_update", FindOrInsert),
+        ("lock_current", LockCurrent),
+        ("lock_100_keys", LockMany),
+        ("lock_by_filter", Claim),
+    ];
+    let mut all: Vec<_> = alone.map(|(name, op)| single(name, op, false)).into();
+    all.extend(in_transaction.map(|(name, op)| single(name, op, true)));
+    all.push(Workload { sides: vec![Side::Ours], ..single("batch_100000", Batch(100_000), false) });
+
+    let fixed = [Strategy::Optimistic, Strategy::Pessimistic].map(Side::OursFixed);
+    let sides = [&[Side::Ours, Side::RetryLoop, Side::ForUpdate][..], &fixed].concat();
+    all.push(Workload { sides: sides.clone(), ..single("modify_1", Modify, false) });
+    for callers in [8, 64] {
+        for keys in [Keys::Uniform, Keys::Zipf, Keys::Single] {
+            let name = format!("modify_{callers}_{keys:?}").to_lowercase();
+            all.push(Workload { sides: sides.clone(), callers, keys, ..single(&name, Modify, false) });
+        }
+    }
+
+    let rivals = [Side::RetryLoop, Side::ForUpdate, Side::GuardedUpdate];
+    let sale = |name, ours, rivals: &[Side], callers, keys| Workload {
+        sides: [&[ours], rivals].concat(),
+        callers,
+        keys,
+        ..single(name, Sale, false)
+    };
+    all.extend([
+        sale("modify_in_transaction", Side::Ours, &rivals[..2], 1, Keys::Uniform),
+        sale("transaction", Side::OurTransaction, &rivals[2..], 1, Keys::Uniform),
+        sale("sale_alone", Side::Combiner, &rivals, 1, Keys::Uniform),
+        sale("sale_hot", Side::Combiner, &rivals, 64, Keys::Single),
+        sale("sale_spread", Side::Combiner, &rivals, 64, Keys::Uniform),
+    ]);
+
+    let distant = ["update_optimistic", "take", "modify_64_single", "sale_hot"];
+    let distant = all.iter().filter(|workload| distant.contains(&&*workload.name)).cloned();
+    let distant: Vec<_> =
+        distant.map(|near| Workload { name: format!("{}_1ms", near.name), distant: true, ..near }).collect();
+    [all, distant].concat()
+}

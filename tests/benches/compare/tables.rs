@@ -1,0 +1,98 @@
+//! The benchmark's tables and models.
+
+use diesel::prelude::*;
+use diesel_lock::prelude::*;
+
+pub const ROWS: i64 = 20_000;
+/// Rows from this key on are inserted and deleted by workloads.
+pub const EXTRA: i64 = 1_000_000;
+
+table! {
+    products {
+        id -> BigInt,
+        name -> Text,
+        note -> Nullable<Text>,
+        quantity -> Integer,
+        status -> Text,
+        version -> BigInt,
+        note_version -> BigInt,
+        views -> BigInt,
+    }
+}
+
+table! {
+    orders {
+        id -> BigInt,
+        product_id -> BigInt,
+        amount -> Integer,
+    }
+}
+
+#[derive(Clone, Queryable, Selectable, Identifiable, Insertable, AsChangeset, Versioned)]
+#[diesel(treat_none_as_null = true, treat_none_as_default_value = false)]
+pub struct Product {
+    pub id: i64,
+    pub name: String,
+    pub note: Option<String>,
+    pub quantity: i32,
+    pub status: String,
+    pub version: i64,
+}
+
+impl Product {
+    pub fn new(id: i64) -> Self {
+        Self { id, name: format!("product {id}"), note: None, quantity: 0, status: "new".into(), version: 1 }
+    }
+}
+
+/// The same rows with a field version and a counter.
+#[derive(Clone, Queryable, Selectable, Identifiable, Versioned)]
+#[diesel(table_name = products)]
+pub struct Annotated {
+    pub id: i64,
+    pub note: Option<String>,
+    pub version: i64,
+    #[version(of(note))]
+    pub note_version: i64,
+    #[counter]
+    pub views: diesel_lock::Counter<i64>,
+}
+
+#[derive(Insertable)]
+pub struct Order {
+    pub id: i64,
+    pub product_id: i64,
+    pub amount: i32,
+}
+
+macro_rules! wide {
+    ($($number:ident)*; $($text:ident)*) => {
+        table! { wides { id -> BigInt, quantity -> Integer, $($number -> BigInt,)* $($text -> Text,)* version -> BigInt } }
+
+        #[derive(Clone, Queryable, Selectable, Identifiable, AsChangeset, Versioned)]
+        pub struct Wide { pub id: i64, pub quantity: i32, $(pub $number: i64,)* $(pub $text: String,)* pub version: i64 }
+
+        const WIDE_COLUMNS: &str =
+            concat!($(stringify!($number), " BIGINT DEFAULT 12345, ",)* $(stringify!($text), " VARCHAR(40) DEFAULT 'some twenty letters.', ",)*);
+    };
+}
+
+wide!(a0 a1 a2 a3 a4 a5 a6 a7 a8 a9 b0 b1 b2 b3 b4 b5 b6 b7 b8 b9; c0 c1 c2 c3 c4 c5 c6 c7 c8 c9 d0 d1 d2 d3 d4 d5 d6);
+
+pub fn fill(keys: std::ops::Range<i64>) -> String {
+    let rows: Vec<_> = keys.map(|id| format!("({id}, 'product {id}')")).collect();
+    format!("INSERT INTO products (id, name) VALUES {}", rows.join(","))
+}
+
+pub fn schema(kind: diesel_lock_tests::Kind) -> String {
+    let key = kind.pick("INTEGER PRIMARY KEY", "BIGINT PRIMARY KEY", "BIGINT PRIMARY KEY");
+    format!(
+        "CREATE TABLE products (id {key}, name VARCHAR(100), note VARCHAR(200), quantity INT DEFAULT 1000000000,
+            status VARCHAR(20) DEFAULT 'new', version BIGINT DEFAULT 1, note_version BIGINT DEFAULT 1, views BIGINT DEFAULT 0);
+        CREATE TABLE wides (id {key}, quantity INT DEFAULT 1000000000, {WIDE_COLUMNS} version BIGINT DEFAULT 1);
+        CREATE TABLE orders (id {key}, product_id BIGINT, amount INT);
+        {}; INSERT INTO wides (id) SELECT id FROM products WHERE id < 2000; {}",
+        fill(0..ROWS),
+        kind.pick("ANALYZE", "ANALYZE products, wides", "ANALYZE TABLE products, wides")
+    )
+}

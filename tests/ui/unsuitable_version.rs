@@ -1,0 +1,10 @@
+include!("schema.in");
+
+#[derive(Queryable, Selectable, Versioned)]
+struct Item {
+    id: i64,
+    #[version]
+    name: String,
+}
+
+fn main() {}

@@ -1,0 +1,10 @@
+include!("schema.in");
+
+#[derive(Versioned)]
+struct Item {
+    id: i64,
+    stock: String,
+    version: i64,
+}
+
+fn main() {}
