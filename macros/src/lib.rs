@@ -3,10 +3,13 @@
 mod attr;
 mod diesel_attr;
 mod expand;
+#[cfg(test)]
+mod fuzz;
 mod model;
 mod valid;
 
-/// Implements `diesel_lock::Versioned`.
+///
+/// Use it through `diesel_lock::Versioned`.
 #[proc_macro_derive(Versioned, attributes(diesel, lock, version, counter))]
 pub fn derive_versioned(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
     expand::derive(&syn::parse_macro_input!(input)).into()

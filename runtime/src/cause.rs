@@ -5,7 +5,7 @@ use std::ops::Deref;
 
 use diesel::result::{DatabaseErrorKind, Error as DieselError};
 
-use crate::tag::Versions;
+use crate::error::Outdated;
 use crate::{Error, Tag};
 
 /// What an error's code says, or on SQLite its fixed message.
@@ -103,16 +103,24 @@ pub(crate) fn refusal() -> Error {
 
 /// An error of ours that is rolled back and retried as the caller's `error` should be.
 pub(crate) fn stand_in(error: Option<&(dyn StdError + 'static)>) -> Error {
-    let mut next = error;
+    let (mut next, mut outer) = (error, None);
     while let Some(error) = next {
-        if let Some(Error::LockUnavailable(_) | Error::OutcomeUnknown(_)) = error.downcast_ref() {
-            // An inner call has already waited as long as it was told to.
+        // A call of ours that gives this error has already waited as long as it was told to.
+        let waited = || outer.is_some_and(|outer| format!("{outer:?}").contains("LockUnavailable("));
+        if let Some(Error::OutcomeUnknown(_)) = error.downcast_ref() {
             return refusal();
-        } else if let Some(expected) = error.downcast_ref::<Versions>() {
-            return Error::stale("", Tag(expected.clone()), Tag::default());
+        } else if let Some(&copy) = error.downcast_ref::<Outdated>() {
+            return Error::Stale {
+                table: "",
+                expected: Tag::default(),
+                found: Tag::default(),
+                batch: Vec::new(),
+                copy,
+            };
         } else if let Some(diesel @ DieselError::DatabaseError(kind, details)) = error.downcast_ref() {
             return match of_diesel(diesel) {
                 Some(Cause::Conflict) => Error::conflict(database_error(*kind, "")),
+                _ if waited() => refusal(),
                 _ => database_error(*kind, details.message()).into(),
             };
         } else if let Some(Error::Database(source)) = error.downcast_ref() {
@@ -122,22 +130,21 @@ pub(crate) fn stand_in(error: Option<&(dyn StdError + 'static)>) -> Error {
         } else {
             return behind_transparent(error);
         }
+        outer = Some(error);
     }
     refusal()
 }
 
-/// `#[error(transparent)]` hides Diesel's error from `source`, but `Debug` still shows its kind and `Display`
-/// its message.
+/// `#[error(transparent)]` hides Diesel's error from `source`, but `Display` still shows its message. `Debug`
+/// shows its kind, or through `anyhow::Error` the bare message.
 fn behind_transparent(error: &dyn StdError) -> Error {
-    let debug = format!("{error:?}");
-    let unknown = debug.contains("DatabaseError(Unknown,");
-    let quotes = |text: &&str| debug.contains(&format!("DatabaseError(Unknown, {text:?})"));
-    if debug.contains("DatabaseError(SerializationFailure,")
-        || (unknown && POSTGRES_DEADLOCK.iter().any(quotes))
-    {
+    let (debug, message) = (format!("{error:?}"), error.to_string());
+    let hidden = debug.contains("DatabaseError(Unknown,") || debug.contains(&format!("({message}"));
+    let deadlock = hidden && POSTGRES_DEADLOCK.iter().any(|text| message.ends_with(text));
+    if deadlock || debug.contains("DatabaseError(SerializationFailure,") {
         Error::conflict(database_error(DatabaseErrorKind::Unknown, ""))
-    } else if unknown {
-        database_error(DatabaseErrorKind::Unknown, error.to_string()).into()
+    } else if hidden {
+        database_error(DatabaseErrorKind::Unknown, message).into()
     } else {
         refusal()
     }

@@ -1,5 +1,7 @@
 //! The one error type.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+
 use diesel::result::{DatabaseErrorKind, Error as DieselError};
 
 use crate::Tag;
@@ -23,6 +25,8 @@ pub enum Error {
         found: Tag,
         /// After a batch call, every stale and missing row. The fields above describe the first stale one.
         batch: Vec<Rejection>,
+        #[doc(hidden)]
+        copy: Outdated,
     },
     /// The row does not exist.
     #[non_exhaustive]
@@ -98,9 +102,30 @@ pub struct Rejection {
     pub found: Option<Tag>,
 }
 
+/// Identifies the copy that was stale, by a hash of its table, key and version, so that a retry can tell whether
+/// it is read afresh. It is the source of a stale error, which is all that `#[error(transparent)]` lets through.
+#[derive(Clone, Copy, Default, PartialEq, Eq, thiserror::Error)]
+#[error("the copy of the row is outdated")]
+pub struct Outdated(pub(crate) Option<u64>);
+
+impl std::fmt::Debug for Outdated {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Outdated")
+    }
+}
+
 impl Error {
     pub(crate) fn stale(table: &'static str, expected: Tag, found: Tag) -> Self {
-        Self::Stale { table, expected, found, batch: Vec::new() }
+        Self::Stale { table, expected, found, batch: Vec::new(), copy: Outdated(None) }
+    }
+
+    /// Notes which row a stale error is about.
+    pub(crate) fn about(mut self, id: &impl Hash) -> Self {
+        if let Self::Stale { table, expected, copy, .. } = &mut self {
+            let hash = || BuildHasherDefault::<DefaultHasher>::new().hash_one((&table, id, &expected));
+            *copy = Outdated((!expected.is_empty()).then(hash));
+        }
+        self
     }
 
     pub(crate) fn not_found(table: &'static str) -> Self {
@@ -109,7 +134,7 @@ impl Error {
 
     pub(crate) fn rejected(table: &'static str, batch: Vec<Rejection>) -> Self {
         match batch.iter().find_map(|row| Some((row.expected.clone(), row.found.clone()?))) {
-            Some((expected, found)) => Self::Stale { table, expected, found, batch },
+            Some((expected, found)) => Self::Stale { table, expected, found, batch, copy: Outdated(None) },
             None => Self::NotFound { table: Some(table), batch },
         }
     }
@@ -229,8 +254,7 @@ impl std::fmt::Display for Error {
 impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
         match self {
-            // The source is all that `#[error(transparent)]` lets a retrying wrapper see.
-            Self::Stale { expected, .. } => Some(&expected.0),
+            Self::Stale { copy, .. } => Some(copy),
             Self::LockUnavailable(source) | Self::Conflict(source) | Self::OutcomeUnknown(source) => {
                 Some(source)
             }

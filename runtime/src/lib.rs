@@ -1,4 +1,34 @@
-//! Concurrency control for Diesel models.
+//! Concurrency control for Diesel models, on SQLite, PostgreSQL, MySQL and MariaDB, blocking and async.
+//!
+//! Derive [`Versioned`](macro@Versioned) on a model, import the [`prelude`], and turn on the feature of your
+//! database: `sqlite`, `postgres`, `mysql` or `mariadb`, and `async` for diesel-async.
+//!
+//! ```
+//! use diesel::prelude::*;
+//! use diesel_lock::{Error, LockConnection, Model, prelude::*};
+//!
+//! table! { stock { id -> BigInt, quantity -> Integer, version -> BigInt } }
+//!
+//! #[derive(Queryable, Selectable, Versioned)]
+//! #[diesel(table_name = stock)]
+//! struct Stock { id: i64, quantity: i32, version: i64 }
+//!
+//! fn restock<C: LockConnection>(conn: &mut C, id: i64) -> Result<Stock, Error>
+//! where
+//!     Stock: Model<C::Backend>,
+//! {
+//!     Stock::modify(conn, id, |stock| stock.quantity += 10)
+//! }
+//! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | Save or delete at a version | [`SaveDsl`], [`BatchDsl`] |
+//! | Load, change, save and retry | [`ModifyDsl`], [`transaction`], [`Policy`] |
+//! | Lock rows | [`LockDsl`], [`Lock`] |
+//! | Write under a condition | [`GuardDsl`] |
+//!
+//! The manual is in the repository's `docs` folder.
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
@@ -25,6 +55,19 @@ mod sql;
 mod tag;
 mod version;
 
+/// Makes a struct a versioned model. It must also derive Diesel's `Queryable` and `Selectable`.
+///
+/// | Attribute | On | Meaning |
+/// |---|---|---|
+/// | `#[lock(optimistic)]`, `pessimistic`, `adaptive` | the struct | The [`Strategy`] of `modify`. A pessimistic model may have no version. |
+/// | `#[lock(compare)]` | the struct | There is no version, and saves compare the old values. |
+/// | `#[lock(retries = 5, max_backoff_ms = 20, lock_timeout_ms = 250)]` | the struct | The model's [`Policy`]. |
+/// | `#[lock(crate = path)]` | the struct | Where this crate is, if it is renamed. |
+/// | `#[version]` | a field | The row's [`Version`], if the field is not named `version`. |
+/// | `#[version(of(a, b))]` | a field | The version of those fields. |
+/// | `#[counter]` | a field | A [`Counter`]. |
+///
+/// The table, the key and the columns come from `#[diesel(..)]`, as for Diesel's own derives.
 pub use diesel_lock_macros::Versioned;
 
 pub use self::api::batch::{BatchDsl, Partial};

@@ -2,15 +2,16 @@
 
 use std::time::{Duration, Instant};
 
+use crate::Error;
 use crate::api::policy::Settings;
-use crate::{Error, Tag};
+use crate::error::Outdated;
 
 const FIRST_BACKOFF: Duration = Duration::from_micros(500);
 /// SQLite's lock is polled, so a long pause would leave it idle.
 const MAX_BUSY_BACKOFF: Duration = Duration::from_millis(16);
 /// How long a lock that is polled is waited for, unless the call has a lock timeout.
 pub(crate) const DEFAULT_LOCK_WAIT: Duration = Duration::from_secs(30);
-/// A version that is stale this often in a row is not being read afresh.
+/// A copy that is stale this often in a row is not being read afresh.
 const SAME_VERSION_LIMIT: u32 = 4;
 
 pub(crate) struct Retry {
@@ -19,7 +20,7 @@ pub(crate) struct Retry {
     pub rereads: bool,
     pub conflicts: u32,
     busy: Option<(Instant, u32)>,
-    stale: Option<(Tag, u32)>,
+    stale: Option<(Outdated, u32)>,
 }
 
 impl Retry {
@@ -32,13 +33,13 @@ impl Retry {
         match &error {
             busy if busy.is_busy() => return self.after_busy().ok_or(error),
             Error::Conflict(_) if outermost => self.stale = None,
-            Error::Stale { expected, .. } if self.rereads => {
-                let same = self.stale.take().filter(|(last, _)| last == expected && !expected.is_empty());
+            Error::Stale { copy, .. } if self.rereads => {
+                let same = self.stale.take().filter(|(last, _)| last == copy && copy.0.is_some());
                 let times = same.map_or(1, |(_, times)| times + 1);
                 if times == SAME_VERSION_LIMIT {
                     return Err(error);
                 }
-                self.stale = Some((expected.clone(), times));
+                self.stale = Some((*copy, times));
             }
             _ => return Err(error),
         }
@@ -70,10 +71,11 @@ mod tests {
     use diesel::result::DatabaseErrorKind::{SerializationFailure, Unknown};
 
     use super::*;
+    use crate::Tag;
     use crate::cause::database_error;
 
     fn stale(version: i64) -> Error {
-        Error::stale("t", version.into(), Tag::default())
+        Error::stale("t", version.into(), Tag::default()).about(&1)
     }
 
     fn conflict() -> Error {
@@ -106,7 +108,12 @@ mod tests {
         assert!((0..3).all(|_| retry.after(stale(7), true).is_ok()));
         assert!(matches!(retry.after(stale(7), true), Err(Error::Stale { .. })));
         let mut retry = rereading(50);
-        assert!((0..9).all(|_| retry.after(Error::stale("t", Tag::default(), Tag::default()), true).is_ok()));
+        assert!(
+            (0..9).all(|_| retry
+                .after(Error::stale("t", Tag::default(), Tag::default()).about(&1), true)
+                .is_ok())
+        );
+        assert!((0..9).all(|id| retry.after(stale(1).about(&id), true).is_ok()));
     }
 
     #[test]

@@ -14,11 +14,7 @@ const MAX_VERSIONS: usize = 64;
 /// `.2`, is not checked, and the fields that it guards cannot be written. Any [`Version`] converts to the tag
 /// that holds only the row's version.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub struct Tag(pub(crate) Versions);
-
-/// A type apart from [`Tag`], so that it can be the source of a stale error without making tags errors.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Versions(Box<[Option<i128>]>);
+pub struct Tag(Box<[Option<i128>]>);
 
 impl Tag {
     /// The row's own version, if the tag has it and it fits `V`.
@@ -29,7 +25,7 @@ impl Tag {
     pub(crate) fn new(versions: impl IntoIterator<Item = Option<i128>>) -> Self {
         let mut versions: Vec<_> = versions.into_iter().collect();
         while versions.pop_if(|last| last.is_none()).is_some() {}
-        Self(Versions(versions.into()))
+        Self(versions.into())
     }
 
     pub(crate) fn of<M: Versioned>(row: &M) -> Self {
@@ -38,20 +34,20 @@ impl Tag {
 
     /// The versions whose bits are set in `slots`.
     pub(crate) fn only(&self, slots: u64) -> Self {
-        Self::new(self.0.0.iter().enumerate().map(|(slot, number)| number.filter(|_| slots >> slot & 1 == 1)))
+        Self::new(self.0.iter().enumerate().map(|(slot, number)| number.filter(|_| slots >> slot & 1 == 1)))
     }
 
     pub(crate) fn get(&self, slot: usize) -> Option<i128> {
-        self.0.0.get(slot).copied().flatten()
+        self.0.get(slot).copied().flatten()
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.0.is_empty()
+        self.0.is_empty()
     }
 
     /// The slot and the number of each version that is present.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (usize, i128)> {
-        self.0.0.iter().enumerate().filter_map(|(slot, number)| Some((slot, (*number)?)))
+        self.0.iter().enumerate().filter_map(|(slot, number)| Some((slot, (*number)?)))
     }
 
     pub(crate) fn slots(&self) -> u64 {
@@ -76,13 +72,13 @@ impl<V: Version> From<V> for Tag {
 
 impl PartialEq<i64> for Tag {
     fn eq(&self, version: &i64) -> bool {
-        *self.0.0 == [Some(i128::from(*version))]
+        *self.0 == [Some(i128::from(*version))]
     }
 }
 
 impl fmt::Display for Tag {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (slot, number) in self.0.0.iter().enumerate() {
+        for (slot, number) in self.0.iter().enumerate() {
             f.write_str(if slot == 0 { "" } else { "." })?;
             number.map_or(Ok(()), |number| write!(f, "{number}"))?;
         }
@@ -108,14 +104,6 @@ impl FromStr for Tag {
         Ok(tag)
     }
 }
-
-impl fmt::Display for Versions {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "version {} is not the stored one", Tag(self.clone()))
-    }
-}
-
-impl std::error::Error for Versions {}
 
 /// The versions that a client will accept for a patch or a delete.
 ///

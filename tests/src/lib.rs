@@ -1,6 +1,10 @@
 //! What the suite and the benchmark share: throwaway databases, and the eight kinds of connection.
 
 mod database;
+#[cfg(doctest)]
+mod manual {
+    include!(concat!(env!("OUT_DIR"), "/manual.rs"));
+}
 mod relay;
 
 use std::sync::LazyLock;

@@ -66,6 +66,15 @@ pub struct Order {
     pub amount: i32,
 }
 
+#[derive(Debug, Clone, Queryable, Selectable, Versioned)]
+#[diesel(table_name = item)]
+#[lock(lock_timeout_ms = 50)]
+pub struct Impatient {
+    pub id: i64,
+    pub stock: i32,
+    pub version: i64,
+}
+
 /// An error type as applications commonly write it.
 #[derive(Debug, thiserror::Error)]
 pub enum ShopError {

@@ -176,7 +176,7 @@ pub struct Compared {
     pub stock: i32,
 }
 
-#[derive(Debug, Queryable, Selectable, Insertable, Versioned)]
+#[derive(Debug, Clone, Queryable, Selectable, Insertable, Versioned)]
 #[diesel(table_name = orders)]
 pub struct Numbered {
     #[diesel(skip_insertion)]
@@ -230,6 +230,21 @@ pub struct Event<T> {
     pub at: T,
 }
 
+table! {
+    wallets {
+        id -> Integer,
+        balance -> Numeric,
+        version -> BigInt,
+    }
+}
+
+#[derive(Debug, Queryable, Selectable, Versioned)]
+pub struct Wallet {
+    pub id: i32,
+    pub balance: bigdecimal::BigDecimal,
+    pub version: i64,
+}
+
 macro_rules! wide {
     ($($column:ident)*) => {
         table! { wides { id -> Integer, $($column -> Integer,)* version -> BigInt } }
@@ -252,6 +267,9 @@ wide!(
 mod shadowed {
     use ::diesel_lock as renamed;
 
+    #[allow(unused_imports)]
+    use crate::models::item::dsl::*;
+
     struct Result;
     struct Option;
     struct Ok;
@@ -262,6 +280,9 @@ mod shadowed {
     struct usize;
     struct i128;
     struct bool;
+    struct row;
+    struct key;
+    struct index;
     mod core {}
 
     #[derive(renamed::Versioned)]

@@ -4,7 +4,7 @@ use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
 
-use super::{column, is_generic, part, stored, stored_type, version_kind};
+use super::{cloned, column, is_generic, part, stored, stored_type, version_kind};
 use crate::model::{Field, Model, is_spelled};
 
 /// Collects what the backend must support while the expressions are built.
@@ -18,7 +18,7 @@ pub fn binds(model: &Model) -> TokenStream {
     let keys = model.keys();
     let key_arms: Vec<_> = (keys.iter().enumerate())
         .map(|(index, key)| {
-            let (ty, value) = (stored_type(key), part(quote!((*id)), index, keys.len()));
+            let (ty, value) = (stored_type(key), part(quote!((*__id)), index, keys.len()));
             let node = binder.bind(key, quote!(&'__row #ty), quote!(&#value));
             quote!(#index => #node,)
         })
@@ -32,19 +32,19 @@ pub fn binds(model: &Model) -> TokenStream {
     let version_arms: Vec<_> = (model.versions().into_iter().enumerate())
         .map(|(slot, version)| {
             let (ty, kind) = (stored_type(version), version_kind(version));
-            let node = binder.bind(version, quote!(#ty), stored(version, quote!(version)));
-            quote!(#slot => #kind::from_number(_number).map_or_else(__lock::absent, |version| #node),)
+            let node = binder.bind(version, quote!(#ty), stored(version, quote!(__version)));
+            quote!(#slot => #kind::from_number(__number).map_or_else(__lock::absent, |__version| #node),)
         })
         .collect();
     let body = quote! {
-        fn key_value(id: &Self::Id, index: ::core::primitive::usize) -> __lock::Node<'_, __DB> {
-            match index { #(#key_arms)* _ => __lock::absent() }
+        fn key_value(__id: &Self::Id, __index: ::core::primitive::usize) -> __lock::Node<'_, __DB> {
+            match __index { #(#key_arms)* _ => __lock::absent() }
         }
-        fn data_value(_row: &Self, index: ::core::primitive::usize) -> __lock::Node<'_, __DB> {
-            match index { #(#data_arms)* _ => __lock::absent() }
+        fn data_value(__row: &Self, __index: ::core::primitive::usize) -> __lock::Node<'_, __DB> {
+            match __index { #(#data_arms)* _ => __lock::absent() }
         }
-        fn version_value(slot: ::core::primitive::usize, _number: ::core::primitive::i128) -> __lock::Node<'static, __DB> {
-            match slot { #(#version_arms)* _ => __lock::absent() }
+        fn version_value(__slot: ::core::primitive::usize, __number: ::core::primitive::i128) -> __lock::Node<'static, __DB> {
+            match __slot { #(#version_arms)* _ => __lock::absent() }
         }
     };
     if is_generic(model) {
@@ -62,17 +62,17 @@ impl Binder<'_> {
             return self.embed(field);
         }
         let Some(target) = &field.diesel.serialize_as else {
-            return self.bind(field, quote!(&'__row #ty), quote!(&_row.#member));
+            return self.bind(field, quote!(&'__row #ty), quote!(&__row.#member));
         };
-        let value = quote_spanned!(ty.span()=> ::core::clone::Clone::clone(&_row.#member));
+        let value = cloned(field);
         // Unless `None` is NULL to it, Diesel applies `serialize_as` to what is inside an `Option`.
         let whole = field.diesel.treat_none_as_null.or(self.model.diesel.treat_none_as_null) == Some(true);
         if is_spelled(ty, "Option") && !is_spelled(target, "Option") && !whole {
-            let inner = stored(field, quote!(inner));
+            let inner = stored(field, quote!(__inner));
             return self.bind(
                 field,
                 quote!(::core::option::Option<#target>),
-                quote!(#value.map(|inner| #inner)),
+                quote!(#value.map(|__inner| #inner)),
             );
         }
         if is_generic(self.model) {
@@ -95,7 +95,7 @@ impl Binder<'_> {
         };
         let embed = quote!(__lock::Embed<#table::table, __DB, #borrowed>);
         self.bounds.push(quote!(#ty: #embed));
-        quote!(<#ty as #embed>::assignments(&_row.#member))
+        quote!(<#ty as #embed>::assignments(&__row.#member))
     }
 
     fn bind(&mut self, field: &Field, ty: TokenStream, value: TokenStream) -> TokenStream {

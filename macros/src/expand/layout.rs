@@ -19,12 +19,13 @@ pub fn layout(model: &Model) -> TokenStream {
     });
     let versions = model.versions();
     let version_columns = versions.iter().map(|version| {
-        let (name, kind) = (name(version), version_kind(version));
+        let (name, kind, inserted) = (name(version), version_kind(version), !version.diesel.skip_insertion);
         quote! {
             __lock::VersionColumn {
                 name: #name,
                 advance: #kind::ADVANCE,
-                holds: |number| #kind::from_number(number).is_some(),
+                holds: |__number| #kind::from_number(__number).is_some(),
+                inserted: #inserted,
             }
         }
     });

@@ -1,4 +1,7 @@
 //! Turns a valid model into facts for the runtime. Nothing here can fail.
+//!
+//! Every generated binding starts with `__`: where a table's `dsl::*` is imported, a plain name could be a
+//! column, and so a pattern.
 
 mod binds;
 mod layout;
@@ -68,12 +71,10 @@ fn versioned(model: &Model) -> TokenStream {
     let keys = model.keys();
     let key = tuple(keys.iter().map(|key| &key.syntax.ty));
     let id = tuple(keys.iter().map(|key| stored_type(key)));
-    let id_of = tuple(keys.iter().map(|key| {
-        let member = &key.member;
-        stored(key, quote_spanned!(key.syntax.ty.span()=> ::core::clone::Clone::clone(&row.#member)))
-    }));
-    let id_from =
-        tuple(keys.iter().enumerate().map(|(index, key)| stored(key, part(quote!(key), index, keys.len()))));
+    let id_of = tuple(keys.iter().map(|key| stored(key, cloned(key))));
+    let id_from = tuple(
+        keys.iter().enumerate().map(|(index, key)| stored(key, part(quote!(__key), index, keys.len()))),
+    );
     let layout = layout::layout(model);
 
     let versions = model.versions();
@@ -82,19 +83,19 @@ fn versioned(model: &Model) -> TokenStream {
     let kinds: Vec<_> = versions.iter().map(|version| version_kind(version)).collect();
     let version_fns = (!versions.is_empty()).then(|| {
         quote! {
-            fn version_of(row: &Self, slot: ::core::primitive::usize) -> ::core::primitive::i128 {
-                match slot { #(#slots => #kinds::to_number(&row.#members),)* _ => 0 }
+            fn version_of(__row: &Self, __slot: ::core::primitive::usize) -> ::core::primitive::i128 {
+                match __slot { #(#slots => #kinds::to_number(&__row.#members),)* _ => 0 }
             }
-            fn set_version(row: &mut Self, slot: ::core::primitive::usize, number: ::core::primitive::i128) {
-                match slot { #(#slots => __lock::store(&mut row.#members, #kinds::from_number(number)),)* _ => {} }
+            fn set_version(__row: &mut Self, __slot: ::core::primitive::usize, __number: ::core::primitive::i128) {
+                match __slot { #(#slots => __lock::store(&mut __row.#members, #kinds::from_number(__number)),)* _ => {} }
             }
         }
     });
     let counters: Vec<_> = model.counters().iter().map(|counter| &counter.member).collect();
     let counter_fn = (!counters.is_empty()).then(|| {
         quote! {
-            fn counter_stamp(row: &Self, index: ::core::primitive::usize) -> ::core::primitive::u64 {
-                [#(__lock::stamp(&row.#counters)),*][index]
+            fn counter_stamp(__row: &Self, __index: ::core::primitive::usize) -> ::core::primitive::u64 {
+                [#(__lock::stamp(&__row.#counters)),*][__index]
             }
         }
     });
@@ -117,8 +118,8 @@ fn versioned(model: &Model) -> TokenStream {
         type Id = #id;
         const LAYOUT: &'static __lock::Layout = &#layout;
         #compare
-        fn id_of(row: &Self) -> Self::Id { #id_of }
-        fn id_from(key: Self::Key) -> Self::Id { #id_from }
+        fn id_of(__row: &Self) -> Self::Id { #id_of }
+        fn id_from(__key: Self::Key) -> Self::Id { #id_from }
         #version_fns
         #counter_fn
     };
@@ -134,8 +135,8 @@ fn diff(model: &Model) -> TokenStream {
     let bounds: Vec<_> = types.iter().map(|ty| quote!(for<'__later> #ty: ::core::cmp::PartialEq)).collect();
     let (indexes, members): (Vec<_>, Vec<_>) = data.iter().map(|field| &field.member).enumerate().unzip();
     let body = quote! {
-        fn differs(_a: &Self, _b: &Self, field: ::core::primitive::usize) -> ::core::primitive::bool {
-            match field { #(#indexes => _a.#members != _b.#members,)* _ => false }
+        fn differs(__a: &Self, __b: &Self, __field: ::core::primitive::usize) -> ::core::primitive::bool {
+            match __field { #(#indexes => __a.#members != __b.#members,)* _ => false }
         }
     };
     implement(model, quote!(Diff), &bounds, body)
@@ -149,7 +150,7 @@ fn not_copy(model: &Model) -> TokenStream {
         return quote_spanned! {name.span()=>
             #[allow(dead_code)]
             trait RemoveCopyOrARolledBackVersionCanBeSavedAgain {}
-            impl<T: ::core::marker::Copy> RemoveCopyOrARolledBackVersionCanBeSavedAgain for T {}
+            impl<__T: ::core::marker::Copy> RemoveCopyOrARolledBackVersionCanBeSavedAgain for __T {}
             impl #generics RemoveCopyOrARolledBackVersionCanBeSavedAgain for #name #arguments #bounds {}
         };
     }
@@ -194,6 +195,12 @@ fn part(whole: TokenStream, index: usize, parts: usize) -> TokenStream {
 
 fn stored_type<'a>(field: &'a Field) -> &'a Type {
     field.diesel.serialize_as.as_ref().unwrap_or(&field.syntax.ty)
+}
+
+/// A clone of the field of `__row`, blamed on its type if there is none.
+fn cloned(field: &Field) -> TokenStream {
+    let (row, member) = (quote!(__row), &field.member);
+    quote_spanned!(field.syntax.ty.span()=> ::core::clone::Clone::clone(&#row.#member))
 }
 
 /// Converts an owned value of the field to its [`stored_type`].

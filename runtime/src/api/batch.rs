@@ -1,6 +1,6 @@
 //! Saves and deletes of many rows.
 
-use crate::ops::batch;
+use crate::ops::batch::{self, Action};
 use crate::{HasVersion, Rejection, Versioned};
 
 /// The outcome of a batch that keeps its good rows. Both lists are in the order of the batch.
@@ -35,13 +35,13 @@ traits! {
         /// Saves the rows that are current, and returns the others.
         fn update_each_optimistic / update_each_optimistic_async [] (conn: &mut C, rows: Vec<Self>) -> Partial<Self>
         where [Self: HasVersion + Versioned<Id: Ord>] {
-            conn, Self::LAYOUT.settings, batch::update, rows = rows, partial = true
+            conn, Self::LAYOUT.settings, batch::run, rows = rows, action = Action::Save, partial = true
         }
 
         /// Deletes the rows that are current, and returns the others.
         fn delete_each_optimistic / delete_each_optimistic_async [] (conn: &mut C, rows: Vec<Self>) -> Partial<Self>
         where [Self: HasVersion + Versioned<Id: Ord>] {
-            conn, Self::LAYOUT.settings, batch::delete, rows = rows, partial = true
+            conn, Self::LAYOUT.settings, batch::run, rows = rows, action = Action::Delete, partial = true
         }
     }
 }

@@ -124,9 +124,10 @@ traits! {
             id = key::id::<Self>(key), condition = Box::new(condition) as Clause<_>, changes = changes.clause()
         }
 
-        /// Adds to a number if the result lies in `bounds`, such as `..=100` or `..`, and fits the column.
+        /// Adds to a number if the result lies in `bounds`, such as `..=100` or `..`, and fits an integer column.
         ///
-        /// On a `#[counter]` this leaves the versions alone. A negative amount is an error.
+        /// On a `#[counter]` this leaves the versions alone. A negative amount is an error. A decimal amount must not
+        /// have more places than its column, which rounds after the bounds are checked.
         fn add / add_async [V: Column<Table = Self::Table, SqlType: Number>, A] (
             conn: &mut C,
             key: impl IntoKey<Self::Key>,

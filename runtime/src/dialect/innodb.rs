@@ -36,12 +36,19 @@ const MARIADB: Dialect = Dialect {
             settings => format!("SET STATEMENT {} FOR {verb} ", settings.join(", ")),
         }
     },
+    limit_waits: |limit| {
+        let seconds = whole_millis(limit).div_ceil(1000);
+        format!("SET @diesel_lock_wait = @@innodb_lock_wait_timeout, innodb_lock_wait_timeout = {seconds}")
+    },
+    restore_waits: "SET innodb_lock_wait_timeout = @diesel_lock_wait",
+    equals_listed: [" = ", ""],
     ordered_join: " STRAIGHT_JOIN ",
     row: "(",
     // Unlike an assignment that is out of range, this fails in every `sql_mode`.
     overflow: ["18446744073709551615 + ", ""],
     widen: " + 0.0",
     decimal: ["CAST(", " AS DECIMAL(65, 30))"],
+    timestamp: Some(["CAST(", " AS DATETIME(6))"]),
     chunk_rows: 128,
     // A quarter of MariaDB's default `max_allowed_packet`.
     chunk_bytes: 4 << 20,
@@ -66,6 +73,7 @@ backend!(
             }
         },
         row: "ROW(",
+        timestamp: None,
         ..MARIADB
     }
 );

@@ -69,8 +69,13 @@ pub struct Dialect {
     /// A statement's first word, with what makes a join with a list look up each row, so that it locks no others,
     /// and on InnoDB with a time limit.
     pub opening: fn(verb: &str, joins: bool, limit: Option<Duration>) -> String,
+    /// Limits the lock waits of the statements that follow, until `restore_waits`.
+    pub limit_waits: fn(Duration) -> String,
+    pub restore_waits: &'static str,
     /// A join that reads its left side first, where that can be asked for.
     pub ordered_join: &'static str,
+    /// Goes around a listed value in the join, to compare the stored one with it.
+    pub equals_listed: [&'static str; 2],
     /// What opens a row in `VALUES`.
     pub row: &'static str,
     /// An expression around a version column that fails with [`OVERFLOW_MARK`] in its message.
@@ -79,6 +84,8 @@ pub struct Dialect {
     pub widen: &'static str,
     /// Goes around a bound decimal, which MariaDB would compute with as a float if it arrives as text.
     pub decimal: [&'static str; 2],
+    /// Goes around a bound `Timestamp`, which inside an expression MariaDB makes NULL unless it lies in 1970 to 2038.
+    pub timestamp: Option<[&'static str; 2]>,
     /// The most rows in one batch statement.
     pub chunk_rows: usize,
     /// The most bytes of values in one batch statement.

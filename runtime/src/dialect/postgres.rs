@@ -1,4 +1,7 @@
-use super::{Dialect, Family, Framing, backend};
+use super::{Dialect, Family, Framing, backend, whole_millis};
+
+const SAVE_LOCK_TIMEOUT: &str =
+    "SELECT set_config('diesel_lock.lock_timeout', current_setting('lock_timeout'), true)";
 
 const FRAMING: Framing =
     Framing { begin: "BEGIN", begin_writing: "BEGIN", commit: "COMMIT", rollback: "ROLLBACK" };
@@ -17,11 +20,16 @@ backend!(
         lock_no_key: " FOR NO KEY UPDATE",
         lock_shared: " FOR SHARE",
         opening: |verb, _, _| format!("{verb} "),
+        limit_waits: |limit| format!("{SAVE_LOCK_TIMEOUT}; SET LOCAL lock_timeout = {}", whole_millis(limit)),
+        restore_waits: "SELECT set_config('lock_timeout', current_setting('diesel_lock.lock_timeout'), true)",
+        // With a plain `=` the planner would rather hash the whole table for each chunk than use its index.
+        equals_listed: [" = ANY(ARRAY[", "])"],
         ordered_join: " JOIN ",
         row: "(",
         overflow: ["CAST(CAST(18446744073709551615 + 0 * ", " AS text) AS bigint)"],
         widen: " + 0.0",
         decimal: ["", ""],
+        timestamp: None,
         chunk_rows: 1024,
         // A message may have 1 GB.
         chunk_bytes: 256 << 20,

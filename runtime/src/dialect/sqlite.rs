@@ -18,12 +18,16 @@ backend!(
         lock_no_key: "",
         lock_shared: "",
         opening: |verb, _, _| format!("{verb} "),
+        limit_waits: |_| String::new(),
+        restore_waits: "",
+        equals_listed: [" = ", ""],
         ordered_join: " CROSS JOIN ",
         row: "(",
         // Integers overflow into floats without an error, but a bad JSON path raises one.
         overflow: ["json_extract('{}', '18446744073709551615 ' || ", ")"],
         widen: "",
         decimal: ["", ""],
+        timestamp: None,
         chunk_rows: 256,
         chunk_bytes: usize::MAX,
     }

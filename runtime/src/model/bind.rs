@@ -1,13 +1,15 @@
 //! Diesel's values, filters, changesets and inserts as parts of our statements.
 
+use std::any::TypeId;
+
 use diesel::expression::{AppearsOnTable, AsExpression, TypedExpressionType};
 use diesel::query_builder::{AsChangeset, AstPass, InsertStatement, QueryFragment};
-use diesel::sql_types::{BoolOrNullableBool, SqlType};
+use diesel::sql_types::{BoolOrNullableBool, Nullable, SqlType, Timestamp};
 use diesel::{Column, Insertable, QueryResult, Table};
 
 use crate::Versioned;
 use crate::dialect::Backend;
-use crate::sql::{Clause, Node};
+use crate::sql::{Clause, Node, Sql};
 
 /// A value for the column `C`.
 #[diagnostic::on_unimplemented(message = "`{Self}` cannot be written to the column `{C}` on `{DB}`")]
@@ -27,7 +29,16 @@ where
     where
         Self: 'a,
     {
-        Box::new(self.as_expression())
+        let value = Box::new(self.as_expression());
+        let timestamps = [TypeId::of::<Timestamp>(), TypeId::of::<Nullable<Timestamp>>()];
+        match DB::DIALECT.timestamp {
+            Some([before, after]) if timestamps.contains(&TypeId::of::<C::SqlType>()) => {
+                let mut sql = Sql::from_text(before);
+                sql.node(value).text(after);
+                Box::new(sql)
+            }
+            _ => value,
+        }
     }
 }
 

@@ -40,6 +40,8 @@ pub struct VersionColumn {
     pub advance: Advance,
     /// Whether the field can hold a number.
     pub holds: fn(i128) -> bool,
+    /// Whether it is not marked `skip_insertion`.
+    pub inserted: bool,
 }
 
 pub struct DataField {

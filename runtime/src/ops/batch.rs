@@ -68,7 +68,8 @@ impl<'a, Id: crate::model::Id + Ord> KeyOrder<'a, Id> {
         if partial || rejected.is_empty() {
             Ok(rejected)
         } else {
-            Err(Error::rejected(session.table, rejected))
+            let first = M::id_of(&rows[rejected[0].position]);
+            Err(Error::rejected(session.table, rejected).about(&first))
         }
     }
 
@@ -87,12 +88,9 @@ pub(crate) async fn update_all<M: Model<D::Backend, Id: Ord>, D: Driver>(
     match <[M; 1]>::try_from(rows) {
         Ok([row]) => {
             let expected = Tag::of(&row);
-            save::update(session, row)
-                .await
-                .map(|row| vec![row])
-                .map_err(|error| as_batch::<M>(error, expected))
+            save::update(session, row).await.map(|row| vec![row]).map_err(|error| as_batch(error, expected))
         }
-        Err(rows) => update(session, rows, false).await.map(|outcome| outcome.written),
+        Err(rows) => run(session, rows, Action::Save, false).await.map(|outcome| outcome.written),
     }
 }
 
@@ -102,72 +100,110 @@ pub(crate) async fn delete_all<M: Model<D::Backend, Id: Ord>, D: Driver>(
 ) -> Result<(), Error> {
     if let [row] = &rows[..] {
         let deleted = save::delete::<M, D>(session, M::id_of(row), Tag::of(row).into()).await;
-        return deleted.map_err(|error| as_batch::<M>(error, Tag::of(row)));
+        return deleted.map_err(|error| as_batch(error, Tag::of(row)));
     }
-    delete(session, rows, false).await.map(drop)
+    run(session, rows, Action::Delete, false).await.map(drop)
 }
 
 /// The error of a single write as that of a batch of one.
-fn as_batch<M: Versioned>(error: Error, expected: Tag) -> Error {
-    let found = match error {
-        Error::Stale { found, .. } => Some(found),
-        Error::NotFound { .. } => None,
-        error => return error,
-    };
-    Error::rejected(M::LAYOUT.name(), vec![Rejection { position: 0, expected, found }])
+fn as_batch(mut error: Error, expected: Tag) -> Error {
+    match &mut error {
+        Error::Stale { found, batch, .. } => {
+            batch.push(Rejection { position: 0, expected, found: Some(found.clone()) })
+        }
+        Error::NotFound { batch, .. } => batch.push(Rejection { position: 0, expected, found: None }),
+        _ => {}
+    }
+    error
 }
 
-pub(crate) async fn update<M: Model<D::Backend, Id: Ord>, D: Driver>(
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Action {
+    Save,
+    Delete,
+}
+
+pub(crate) async fn run<M: Model<D::Backend, Id: Ord>, D: Driver>(
     session: &mut Session<D>,
     rows: Vec<M>,
+    action: Action,
     partial: bool,
 ) -> Result<Partial<M>, Error> {
-    rows.iter().try_for_each(check_counters)?;
+    if action == Action::Save {
+        rows.iter().try_for_each(check_counters)?;
+    }
     let ids: Vec<_> = rows.iter().map(M::id_of).collect();
     let order = KeyOrder::of(&ids)?;
     if rows.is_empty() {
         return Ok(sort_out(rows, Vec::new(), Vec::new()));
     }
     // Most batches have no stale row, and then need no read. After a miss the work is undone and done again
-    // under locks, where each row can be judged.
-    if comparable::<D::Backend>(M::LAYOUT, u64::MAX) {
-        match retried!(session, Scope::Atomic, write_accepted(session, &rows, &order, &[], true)) {
+    // under locks, where each row can be judged. But inside a transaction InnoDB would keep some locks of the
+    // undone attempt, and the rest would then be taken out of order.
+    let undoes_locks = Session::<D>::FAMILY != Family::InnoDb || session.depth()? == 0;
+    if undoes_locks && comparable::<D::Backend>(M::LAYOUT, u64::MAX) {
+        match retried!(session, Scope::Atomic, write_accepted(session, &rows, &order, action, None)) {
             Err(Error::Stale { .. }) => {}
             sent => return Ok(sort_out(rows, sent?, Vec::new())),
         }
     }
+    let locking = if action == Action::Save { Locking::FOR_WRITE } else { Locking::EXCLUSIVE };
     let (sent, rejected) = retried!(session, Scope::Atomic, async {
-        let rejected = order.check(session, &rows, Locking::FOR_WRITE, partial).await?;
-        Ok((write_accepted(session, &rows, &order, &rejected, false).await?, rejected))
+        let rejected = order.check(session, &rows, locking, partial).await?;
+        Ok((write_accepted(session, &rows, &order, action, Some(&rejected)).await?, rejected))
     })?;
     Ok(sort_out(rows, sent, rejected))
 }
 
+/// Writes the rows that were not `rejected` under their locks. Without that list, the statements check each row.
 async fn write_accepted<M: Model<D::Backend, Id: Ord>, D: Driver>(
     session: &mut Session<D>,
     rows: &[M],
     order: &KeyOrder<'_, M::Id>,
-    rejected: &[Rejection],
-    checks: bool,
+    action: Action,
+    rejected: Option<&[Rejection]>,
 ) -> Result<Vec<(usize, Sent<M>)>, Error> {
-    let (positions, ids) = order.accepted(rejected);
+    let (positions, ids) = order.accepted(rejected.unwrap_or_default());
     let mut entries = Vec::with_capacity(ids.len());
     for (&position, id) in positions.iter().zip(ids) {
         let (row, tag) = (&rows[position], Tag::of(&rows[position]));
-        let next = M::LAYOUT.next(&tag, u64::MAX)?;
-        entries.push(Entry { id, row, expected: if checks { tag } else { Tag::default() }, next });
+        let next = if action == Action::Save { M::LAYOUT.next(&tag, u64::MAX)? } else { Tag::default() };
+        entries.push(Entry {
+            id,
+            row,
+            expected: if rejected.is_none() { tag } else { Tag::default() },
+            next,
+        });
     }
-    Ok(positions.into_iter().zip(write_all(session, entries).await?).collect())
+    if action == Action::Save {
+        return Ok(positions.into_iter().zip(write_all(session, entries).await?).collect());
+    }
+    for chunk in
+        entries.chunks(batch::chunk_rows::<D::Backend>(M::LAYOUT.keys.len() + M::LAYOUT.versions.len()))
+    {
+        // Of rows that are held, a cascade may have taken some already.
+        if session.execute::<ByText>(batch::delete(chunk)).await? != chunk.len() && rejected.is_none() {
+            return Err(missed(session.table));
+        }
+    }
+    Ok(Vec::new())
 }
 
-/// Writes whole rows in the order given, inside a frame. If one does not match, the error is a stale one
-/// that does not say which.
+/// Some row did not match, and it is not known which.
+fn missed(table: &'static str) -> Error {
+    Error::stale(table, Tag::default(), Tag::default())
+}
+
+/// Writes whole rows in the order given, inside a frame. Fails as stale if one does not match.
 pub(crate) async fn write_all<M: Model<D::Backend>, D: Driver>(
     session: &mut Session<D>,
     entries: Vec<Entry<'_, M>>,
 ) -> Result<Vec<Sent<M>>, Error> {
     let layout = M::LAYOUT;
-    let missed = || Error::stale(layout.name(), Tag::default(), Tag::default());
+    if Session::<D>::FAMILY == Family::Postgres && session.writing && entries.len() > 64 {
+        // Planning a long list costs as much as running it, and its values cannot improve the plan.
+        session.command("SET LOCAL plan_cache_mode = force_generic_plan").await?;
+    }
     let mut returned = Vec::with_capacity(entries.len());
     let mut rest = &entries[..];
     while !rest.is_empty() {
@@ -178,8 +214,10 @@ pub(crate) async fn write_all<M: Model<D::Backend>, D: Driver>(
         let mut rows = Vec::new();
         let count = if let [entry] = chunk {
             let mut write = Write::whole(entry.id, entry.row, &entry.expected);
-            let sent =
-                write.transmit(session, &entry.expected, entry.next.clone()).await?.ok_or_else(missed)?;
+            let sent = write
+                .transmit(session, &entry.expected, entry.next.clone())
+                .await?
+                .ok_or_else(|| missed(layout.name()))?;
             rows.extend(if let Sent::Returned(row) = sent { Some((row, 0)) } else { None });
             1
         } else if Session::<D>::FAMILY == Family::Postgres {
@@ -189,7 +227,7 @@ pub(crate) async fn write_all<M: Model<D::Backend>, D: Driver>(
             session.execute::<ByText>(batch::update(chunk)).await?
         };
         if count != chunk.len() {
-            return Err(missed());
+            return Err(missed(layout.name()));
         }
         if rereads::<D::Backend>(layout) {
             let ids: Vec<_> = chunk.iter().map(|entry| entry.id).collect();
@@ -202,24 +240,6 @@ pub(crate) async fn write_all<M: Model<D::Backend>, D: Driver>(
         .zip(returned)
         .map(|(entry, row)| row.map_or(Sent::Counted(entry.next), Sent::Returned))
         .collect())
-}
-
-pub(crate) async fn delete<M: Model<D::Backend, Id: Ord>, D: Driver>(
-    session: &mut Session<D>,
-    rows: Vec<M>,
-    partial: bool,
-) -> Result<Partial<M>, Error> {
-    let ids: Vec<_> = rows.iter().map(M::id_of).collect();
-    let order = KeyOrder::of(&ids)?;
-    let rejected = retried!(session, if rows.is_empty() { Scope::Bare } else { Scope::Atomic }, async {
-        let rejected = order.check(session, &rows, Locking::EXCLUSIVE, partial).await?;
-        let (_, ids) = order.accepted(&rejected);
-        for chunk in ids.chunks(batch::chunk_rows::<D::Backend>(M::LAYOUT.keys.len())) {
-            session.execute::<ByText>(batch::delete::<M, _>(chunk)).await?;
-        }
-        Ok(rejected)
-    })?;
-    Ok(sort_out(rows, Vec::new(), rejected))
 }
 
 /// Splits the batch, in its own order, into the rows as they were written and those that were rejected.

@@ -8,12 +8,26 @@ use crate::driver::Driver;
 use crate::model::layout::Layout;
 use crate::session::{Progress, Scope, Session, retried};
 use crate::sql::{ByText, Clause, Sql};
-use crate::{Backend, Error, Model, Tag, Values, Versioned, cause};
+use crate::{Advance, Backend, Error, Model, Tag, Values, Versioned, cause};
+
+const OTHER_KEY: Error =
+    Error::Invalid("the row to insert does not have the key to lock; give the same key in both");
 
 /// A model's INSERT with the versions that a new row starts at, and its key.
-pub(crate) fn first<M: Versioned + Values<M::Table, DB>, DB>(mut row: M) -> (M::Id, Clause<'static, DB>) {
+pub(crate) fn first<M: Versioned + Values<M::Table, DB>, DB>(
+    mut row: M,
+) -> Result<(M::Id, Clause<'static, DB>), Error> {
+    if M::LAYOUT
+        .versions
+        .iter()
+        .any(|version| !version.inserted && !matches!(version.advance, Advance::ByDatabase))
+    {
+        return Err(Error::Invalid(
+            "this call chooses the first version; remove `skip_insertion` from that field",
+        ));
+    }
     Tag::new(M::LAYOUT.versions.iter().map(|version| version.advance.first())).store_in(&mut row);
-    (M::id_of(&row), row.insert())
+    Ok((M::id_of(&row), row.insert()))
 }
 
 fn statement<'a, DB: Backend>(insert: &'a Clause<DB>, end: impl FnOnce(&mut Sql<'a, DB>)) -> Sql<'a, DB> {
@@ -24,8 +38,9 @@ fn statement<'a, DB: Backend>(insert: &'a Clause<DB>, end: impl FnOnce(&mut Sql<
 
 pub(crate) async fn insert<M: Model<D::Backend>, D: Driver>(
     session: &mut Session<D>,
-    (id, mut insert): (M::Id, Clause<'_, D::Backend>),
+    new: Result<(M::Id, Clause<'_, D::Backend>), Error>,
 ) -> Result<M, Error> {
+    let (id, mut insert) = new?;
     let scope = match Session::<D>::FAMILY {
         Family::Postgres => Scope::Bare,
         Family::Sqlite => Scope::Reread,
@@ -67,6 +82,10 @@ pub(crate) async fn find_or_insert<M: Model<D::Backend>, D: Driver>(
     mut insert: Clause<'_, D::Backend>,
 ) -> Result<M, Error> {
     let scope = lock::scope(session)?;
+    // InnoDB inserts first, so a row without the key would be added even if the key exists.
+    if Session::<D>::FAMILY == Family::InnoDb && !names_key(M::LAYOUT, &insert)? {
+        return Err(OTHER_KEY);
+    }
     // On InnoDB, locking a missing key locks its gap, and two who hold that deadlock when they insert.
     if Session::<D>::FAMILY != Family::InnoDb
         && let Some((row, _)) =
@@ -79,15 +98,20 @@ pub(crate) async fn find_or_insert<M: Model<D::Backend>, D: Driver>(
 
 pub(crate) async fn upsert<M: Model<D::Backend>, D: Driver>(
     session: &mut Session<D>,
-    (id, mut insert): (M::Id, Clause<'_, D::Backend>),
+    new: Result<(M::Id, Clause<'_, D::Backend>), Error>,
     row: M,
 ) -> Result<M, Error> {
+    let (id, mut insert) = new?;
     let any = Tag::default();
     let mut write = Write::whole(&id, &row, &any);
-    if Session::<D>::FAMILY != Family::InnoDb
+    // An insert without the key could never clash with the existing row.
+    let generated = M::LAYOUT.keys.iter().any(|key| key.generated);
+    if (generated || Session::<D>::FAMILY != Family::InnoDb)
         && let Some(row) = retried!(session, write.scope(), write.run(session))?
     {
         return Ok(row);
+    } else if generated {
+        return self::insert(session, Ok((id, insert))).await;
     }
     retried!(session, Scope::Atomic, async {
         match insert_or_lock(session, &id, &mut insert).await? {
@@ -105,32 +129,54 @@ async fn insert_or_lock<M: Model<D::Backend>, D: Driver>(
 ) -> Result<(M, bool), Error> {
     let mut tolerant = true;
     loop {
-        let sql = statement(insert, |sql| {
-            if tolerant {
-                unless_present(sql, M::LAYOUT);
-            }
-        });
-        let inserted = match session.execute::<ByText>(sql).await {
-            Err(error)
-                if tolerant
-                    && Session::<D>::FAMILY == Family::InnoDb
-                    && cause::has_state(&error, "21000") =>
-            {
-                false
-            }
-            count => count? > 0,
-        };
+        let inserted = try_insert::<M, D>(session, insert, tolerant).await?;
         if let Some((row, _)) = read::locked(session, Which::Key(id), Locking::EXCLUSIVE).await?.pop() {
             return Ok((row, inserted));
         }
         if inserted || !tolerant {
-            return Err(Error::Invalid(
-                "the inserted row has another key than the one to lock; give the same key in both",
-            ));
+            return Err(OTHER_KEY);
         }
         // The row is gone again, or another unique column clashed. A plain insert succeeds or says which.
         tolerant = false;
     }
+}
+
+/// Inserts within the lock timeout, and says whether it did. If `tolerant`, an existing key is no error.
+async fn try_insert<M: Model<D::Backend>, D: Driver>(
+    session: &mut Session<D>,
+    insert: &mut Clause<'_, D::Backend>,
+    tolerant: bool,
+) -> Result<bool, Error> {
+    let dialect = Session::<D>::DIALECT;
+    let limit = session.retry.settings.lock_timeout.filter(|_| dialect.family != Family::Sqlite);
+    if let Some(limit) = limit {
+        session.command(&(dialect.limit_waits)(limit)).await?;
+    }
+    let sql = statement(insert, |sql| {
+        if tolerant {
+            unless_present(sql, M::LAYOUT);
+        }
+    });
+    let inserted = match session.execute::<ByText>(sql).await {
+        Ok(count) => Ok(count > 0),
+        Err(error) if tolerant && dialect.family == Family::InnoDb && cause::has_state(&error, "21000") => {
+            Ok(false)
+        }
+        Err(error) => Err(session.diagnose(error.into()).await),
+    };
+    let restored = if limit.is_some() { session.command(dialect.restore_waits).await } else { Ok(()) };
+    inserted.and_then(|inserted| Ok(restored.map(|()| inserted)?))
+}
+
+/// Whether an INSERT gives every key column a value.
+fn names_key<DB: Backend>(layout: &Layout, insert: &Clause<DB>) -> Result<bool, Error> {
+    let text = crate::sql::text_of(&**insert)?;
+    let columns =
+        text.split_once('(').and_then(|(_, rest)| rest.split_once(") VALUES")).map_or("", |(list, _)| list);
+    Ok(layout
+        .keys
+        .iter()
+        .all(|key| columns.split(", ").any(|column| column.trim_matches(['`', '"']) == key.name)))
 }
 
 fn unless_present<DB: Backend>(sql: &mut Sql<DB>, layout: &Layout) {

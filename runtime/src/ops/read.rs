@@ -181,20 +181,13 @@ pub(crate) async fn locked<M: Model<D::Backend>, D: Driver>(
             left = timeout.saturating_sub(start.elapsed());
         }
     } else if timeout > Duration::ZERO {
-        session
-            .command(&format!("{SAVE_LOCK_TIMEOUT}; SET LOCAL lock_timeout = {}", whole_millis(timeout)))
-            .await?;
+        session.command(&(dialect.limit_waits)(timeout)).await?;
         let rows = select(session, &mut which, Form::new(lock, "")).await?;
-        session.command(RESTORE_LOCK_TIMEOUT).await?;
+        session.command(dialect.restore_waits).await?;
         return Ok(rows);
     }
     select(session, &mut which, Form::new(lock, " NOWAIT")).await
 }
-
-const SAVE_LOCK_TIMEOUT: &str =
-    "SELECT set_config('diesel_lock.lock_timeout', current_setting('lock_timeout'), true)";
-const RESTORE_LOCK_TIMEOUT: &str =
-    "SELECT set_config('lock_timeout', current_setting('diesel_lock.lock_timeout'), true)";
 
 /// Locks rows in the order of `ids`, and gives each at its position.
 pub(crate) async fn locked_list<M: Model<D::Backend>, D: Driver>(
@@ -229,7 +222,7 @@ pub(crate) fn only<M: Versioned>(mut rows: Vec<(M, usize)>) -> Result<M, Error> 
 
 pub(crate) fn stale<M: Versioned>(expected: &Tag, stored: &M) -> Error {
     let slots = if expected.is_empty() { u64::MAX } else { expected.slots() };
-    Error::stale(M::LAYOUT.name(), expected.clone(), Tag::of(stored).only(slots))
+    Error::stale(M::LAYOUT.name(), expected.clone(), Tag::of(stored).only(slots)).about(&M::id_of(stored))
 }
 
 pub(crate) fn verify<M: Versioned>(expected: &Tag, stored: &M) -> Result<(), Error> {

@@ -4,6 +4,7 @@ use super::read::{self, Locking, Which};
 use super::write::{Write, comparable};
 use crate::driver::Driver;
 use crate::model::check_counters;
+use crate::model::layout::Layout;
 use crate::session::{Progress, Scope, Session, retried};
 use crate::sql::assignments::Assignments;
 use crate::sql::row::{self, Set};
@@ -57,7 +58,7 @@ pub(crate) async fn patch<M: Model<D::Backend>, D: Driver>(
     let layout = M::LAYOUT;
     let mut changes = Assignments::check(layout, changes)?;
     let needed = changes.slots;
-    let mut tags = Candidates::new(expected, needed).map_err(|slot| {
+    let mut tags = Candidates::new(layout, expected, needed).map_err(|slot| {
         let written = |column: &&str| changes.columns.iter().any(|name| name == column);
         let mut grouped = layout.data.iter().filter(|field| field.slot == slot).map(|field| field.column);
         layout.protected(grouped.find(written).unwrap_or(layout.versions[slot].name))
@@ -79,7 +80,7 @@ pub(crate) async fn delete<M: Model<D::Backend>, D: Driver>(
     expected: Expected,
 ) -> Result<(), Error> {
     let layout = M::LAYOUT;
-    let mut tags = Candidates::new(expected, layout.all_slots())
+    let mut tags = Candidates::new(layout, expected, layout.all_slots())
         .map_err(|slot| layout.protected(layout.versions[slot].name))?;
     while let Some(tag) = tags.next() {
         let scope = if comparable::<D::Backend>(layout, tag.slots()) { Scope::Bare } else { Scope::Reread };
@@ -119,13 +120,15 @@ struct Candidates {
 
 impl Candidates {
     /// Keeps the tags that have all `needed` versions. If that leaves none, gives a slot that was missing.
-    fn new(expected: Expected, needed: u64) -> Result<Self, usize> {
+    fn new(layout: &Layout, expected: Expected, needed: u64) -> Result<Self, usize> {
         let Expected::OneOf(mut tags) = expected else {
             return Ok(Self { tags: vec![Tag::default()], tried: 0 });
         };
         tags.retain(|tag| !tag.is_empty());
-        let missing = tags.first().map(|tag| (needed & !tag.slots()).trailing_zeros());
-        tags.retain(|tag| needed & !tag.slots() == 0);
+        // A tag that no row could have is stale, whatever else it lacks.
+        let missing =
+            tags.iter().find(|tag| layout.holds(tag)).map(|tag| (needed & !tag.slots()).trailing_zeros());
+        tags.retain(|tag| needed & !tag.slots() == 0 || !layout.holds(tag));
         match missing {
             Some(slot) if tags.is_empty() => Err(slot as usize),
             _ => Ok(Self { tags, tried: 0 }),

@@ -70,6 +70,11 @@ impl<D: Driver> Session<D> {
         !self.lost
     }
 
+    /// Whether the next reply is that to the next statement. Only InnoDB's async driver can lose its place.
+    pub(super) async fn is_in_step(&mut self) -> bool {
+        Self::FAMILY != Family::InnoDb || self.conditions().await.is_some()
+    }
+
     async fn conditions(&mut self) -> Option<[i32; 3]> {
         self.driver.script(READ_CONDITIONS).get().await.ok()?;
         self.driver

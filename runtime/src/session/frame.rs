@@ -125,10 +125,10 @@ impl<D: Driver> Session<D> {
         let unreadable = matches!(error, Error::Database(DieselError::DeserializationError(_)));
         let applied = self.progress == Progress::Applied || (self.progress == Progress::Sent && unreadable);
         if frame.opened {
-            // Only a deadlock is known to leave a broken connection in step with its server.
-            if self.depth().is_ok() || (frame.depth == 0 && matches!(error, Error::Conflict(_))) {
-                self.undo(frame).await;
-            } else {
+            // The outermost frame can mend a connection that an inner call has marked as broken, unless that call
+            // was cancelled and left it out of step with its server.
+            let mends = self.depth().is_err();
+            if (mends && frame.depth > 0) || (self.undo(frame).await && mends && !self.is_in_step().await) {
                 self.abandon().await;
             }
         } else if frame.depth == 0 {

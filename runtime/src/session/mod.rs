@@ -20,7 +20,7 @@ pub(crate) struct Session<D> {
     pub table: &'static str,
     /// How far a write has come that no transaction or savepoint of ours can undo.
     pub progress: Progress,
-    /// Whether our transaction began by taking SQLite's write lock.
+    /// Whether the outermost transaction is this call's, and began by taking SQLite's write lock.
     pub writing: bool,
     /// Whether InnoDB has rolled back the whole transaction.
     lost: bool,

@@ -1,7 +1,7 @@
 //! Finds out which columns a Diesel changeset writes. Its type does not tell, so we read its SQL.
 
 use diesel::QueryResult;
-use diesel::query_builder::{QueryBuilder, QueryFragment};
+use diesel::query_builder::QueryFragment;
 
 use super::Clause;
 use crate::Error;
@@ -45,9 +45,7 @@ pub(crate) fn slot_of(layout: &Layout, column: &str) -> Result<u64, Error> {
 }
 
 pub(crate) fn columns<DB: Backend>(changeset: &dyn QueryFragment<DB>) -> QueryResult<Vec<String>> {
-    let mut sql = DB::QueryBuilder::default();
-    changeset.to_sql(&mut sql, &DB::default())?;
-    Ok(targets(&sql.finish(), DB::DIALECT.family == Family::InnoDb))
+    Ok(targets(&super::text_of(changeset)?, DB::DIALECT.family == Family::InnoDb))
 }
 
 /// The name before the `=` of each assignment in a comma-separated list.

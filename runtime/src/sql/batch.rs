@@ -80,8 +80,7 @@ pub(crate) fn select<'s, 'a, M: Model<DB>, DB: Backend>(
 /// On PostgreSQL it returns each written row with its position.
 pub(crate) fn update<'a, M: Model<DB>, DB: Backend>(entries: &[Entry<'a, M>]) -> Sql<'a, DB> {
     let (layout, family, first) = (M::LAYOUT, DB::DIALECT.family, &entries[0]);
-    let mut columns: Vec<_> = (0..layout.keys.len()).map(Source::Key).collect();
-    columns.extend(first.expected.iter().map(|(slot, _)| Source::Expected(slot)));
+    let mut columns = Source::compared(first);
     let compared = columns.len();
     columns.extend((0..layout.data.len()).map(Source::Data));
     columns.extend(first.next.iter().map(|(slot, _)| Source::Next(slot)));
@@ -104,38 +103,34 @@ pub(crate) fn update<'a, M: Model<DB>, DB: Backend>(entries: &[Entry<'a, M>]) ->
         return sql;
     }
     set(sql.table(layout));
-    sql.text(" FROM ");
-    // PostgreSQL may join in any order, so a subquery locks the rows first, unless they are held already.
-    if family == Family::Postgres && !first.expected.is_empty() {
-        list.table(sql.text(format!("(SELECT {LIST}.* FROM "))).text(", LATERAL (SELECT FROM ").table(layout);
-        list.pairs(sql.text(" WHERE "), &Tag::default());
-        sql.text(format!(" FOR NO KEY UPDATE) AS diesel_lock_held OFFSET 0) AS {LIST}"));
-    } else {
-        list.table(&mut sql);
-    }
-    list.pairs(sql.text(" WHERE "), &first.expected);
+    list.source(sql.text(" FROM "), &first.expected, DB::DIALECT.lock_no_key);
     if family == Family::Postgres {
         sql.returning::<M>().text(", ").text(POSITION);
     }
     sql
 }
 
-/// Deletes rows that are locked and checked already.
-pub(crate) fn delete<'a, M: Model<DB>, DB: Backend>(ids: &[&'a M::Id]) -> Sql<'a, DB> {
-    let (layout, value) = (M::LAYOUT, |row: usize, key| M::key_value(ids[row], key));
-    let list = List { layout, rows: ids.len(), width: layout.keys.len(), value: &value };
+pub(crate) fn delete<'a, M: Model<DB>, DB: Backend>(entries: &[Entry<'a, M>]) -> Sql<'a, DB> {
+    let (layout, checked, columns) = (M::LAYOUT, &entries[0].expected, Source::compared(&entries[0]));
+    let value = |row: usize, column: usize| columns[column].value(&entries[row]);
+    let list = List { layout, rows: entries.len(), width: columns.len(), value: &value };
     let mut sql = Sql::new();
     sql.text((DB::DIALECT.opening)("DELETE", true, None));
-    if DB::DIALECT.family == Family::InnoDb {
-        list.joined(sql.table(layout).text(" FROM "), &Tag::default());
-    } else {
-        sql.text("FROM ").table(layout).text(" WHERE (").key_names(layout).text(") IN (SELECT ");
-        list.table(sql.list(0..list.width, ", ", |sql, key| list.cell(sql, key)).text(" FROM ")).text(")");
-    }
+    match DB::DIALECT.family {
+        Family::InnoDb => list.joined(sql.table(layout).text(" FROM "), checked),
+        Family::Postgres => {
+            list.source(sql.text("FROM ").table(layout).text(" USING "), checked, DB::DIALECT.lock_exclusive)
+        }
+        Family::Sqlite => {
+            sql.text("FROM ").table(layout).text(" WHERE (").key_names(layout).text(") IN (SELECT ");
+            sql.list(layout.keys, ", ", |sql, key| sql.column(layout, key.name));
+            list.joined(sql.text(" FROM "), checked).text(")")
+        }
+    };
     sql
 }
 
-/// What one column of an UPDATE's list holds, by its index or slot in the layout.
+/// What one column of a write's list holds, by its index or slot in the layout.
 enum Source {
     Key(usize),
     Expected(usize),
@@ -144,6 +139,12 @@ enum Source {
 }
 
 impl Source {
+    /// The columns by which rows like this one are paired with the stored ones.
+    fn compared<M: crate::Versioned>(entry: &Entry<M>) -> Vec<Self> {
+        let keys = (0..M::LAYOUT.keys.len()).map(Self::Key);
+        keys.chain(entry.expected.iter().map(|(slot, _)| Self::Expected(slot))).collect()
+    }
+
     fn name(&self, layout: &Layout) -> &'static str {
         match *self {
             Self::Key(index) => layout.keys[index].name,
@@ -189,13 +190,23 @@ impl<'a, DB: Backend> List<'_, 'a, DB> {
 
     /// The list as a table in `FROM`.
     fn table<'s>(&self, sql: &'s mut Sql<'a, DB>) -> &'s mut Sql<'a, DB> {
-        // The first branch names the column, as PostgreSQL and SQLite do by themselves.
-        sql.text(if Self::INNODB { "(SELECT 0 AS column1 UNION ALL VALUES " } else { "(VALUES " });
-        let last = self.positions().end.max(1 + usize::from(Self::INNODB));
-        sql.list(usize::from(Self::INNODB)..last, ", ", |sql, position| {
+        if Self::INNODB {
+            // This empty branch names the position, as the others do by themselves, and has the keys' types.
+            sql.text("(SELECT 0 AS column1");
+            for (index, key) in self.layout.keys.iter().enumerate() {
+                sql.text(", ").name(key.name).text(" AS column").number(index + 2);
+            }
+            sql.text(" FROM ").table(self.layout).text(" WHERE FALSE UNION ALL VALUES ");
+        } else {
+            sql.text("(VALUES ");
+        }
+        sql.list(self.positions(), ", ", |sql, position| {
             sql.text(DB::DIALECT.row).number(position);
-            for column in (0..self.width).filter(|_| !Self::INNODB) {
-                sql.text(", ").node(self.at(position, column));
+            match Self::INNODB {
+                true => self.layout.keys.iter().for_each(|_| _ = sql.text(", NULL")),
+                false => {
+                    (0..self.width).for_each(|column| _ = sql.text(", ").node(self.at(position, column)))
+                }
             }
             sql.text(")")
         });
@@ -211,6 +222,10 @@ impl<'a, DB: Backend> List<'_, 'a, DB> {
         for position in self.positions() {
             sql.text(" WHEN ").number(position).text(" THEN ").node(self.at(position, column));
         }
+        if column < self.layout.keys.len() {
+            // Never reached, but it converts the keys to their column's character set.
+            sql.text(" ELSE ").text(LIST).text(".column").number(column + 2);
+        }
         sql.text(" END")
     }
 
@@ -219,9 +234,25 @@ impl<'a, DB: Backend> List<'_, 'a, DB> {
         let versions = checked.iter().map(|(slot, _)| self.layout.versions[slot].name);
         sql.text(POSITION).text(" < ").node(DB::bind_integer(self.rows.try_into().unwrap_or(i64::MAX)));
         for (column, name) in self.layout.keys.iter().map(|key| key.name).chain(versions).enumerate() {
-            self.cell(sql.text(" AND ").column(self.layout, name).text(" = "), column);
+            let [before, after] = DB::DIALECT.equals_listed;
+            self.cell(sql.text(" AND ").column(self.layout, name).text(before), column).text(after);
         }
         sql
+    }
+
+    /// The list as a further table of a write, and that write's condition.
+    fn source<'s>(&self, sql: &'s mut Sql<'a, DB>, checked: &Tag, lock: &str) -> &'s mut Sql<'a, DB> {
+        // PostgreSQL may join in any order, so a subquery locks the rows first, unless they are held already.
+        if DB::DIALECT.family == Family::Postgres && !checked.is_empty() {
+            self.table(sql.text(format!("(SELECT {LIST}.* FROM ")))
+                .text(", LATERAL (SELECT FROM ")
+                .table(self.layout);
+            self.pairs(sql.text(" WHERE "), &Tag::default());
+            sql.text(format!("{lock}) AS diesel_lock_held OFFSET 0) AS {LIST}"));
+        } else {
+            self.table(sql);
+        }
+        self.pairs(sql.text(" WHERE "), checked)
     }
 
     /// The list joined with the model's table, in that order where the backend can be told to.

@@ -6,7 +6,7 @@ use diesel::QueryResult;
 use diesel::query_builder::{AstPass, QueryFragment};
 
 use super::Clause;
-use crate::Backend;
+use crate::dialect::{Backend, Family};
 
 #[derive(Clone, Copy)]
 pub enum NumberKind {
@@ -51,10 +51,21 @@ impl<V> Assign<V> {
     where
         V: QueryFragment<DB>,
     {
+        // SQLite computes decimals as floats. Rounding to the digits that a float has makes 0.3 - 0.1 equal 0.2.
+        let rounds = matches!(self.kind, NumberKind::Decimal) && DB::DIALECT.family == Family::Sqlite;
+        pass.push_sql(if rounds { "round(" } else { "" });
         pass.push_identifier(self.column)?;
         pass.push_sql(widen);
         pass.push_sql(self.sign);
-        value(self.kind, &self.amount, pass)
+        value(self.kind, &self.amount, pass.reborrow())?;
+        if rounds {
+            pass.push_sql(", 15 - length(CAST(abs(");
+            pass.push_identifier(self.column)?;
+            pass.push_sql(") + ");
+            self.amount.walk_ast(pass.reborrow())?;
+            pass.push_sql(" AS INTEGER)))");
+        }
+        Ok(())
     }
 }
 

@@ -13,7 +13,7 @@ use std::marker::PhantomData;
 use std::sync::{Mutex, PoisonError};
 
 use diesel::QueryResult;
-use diesel::query_builder::{AstPass, Query, QueryFragment, QueryId};
+use diesel::query_builder::{AstPass, Query, QueryBuilder, QueryFragment, QueryId};
 
 use crate::Versioned;
 use crate::dialect::Backend;
@@ -143,6 +143,13 @@ impl<DB: Backend> QueryFragment<DB> for Sql<'_, DB> {
         }
         Ok(())
     }
+}
+
+/// The SQL of a fragment, without its values.
+pub(crate) fn text_of<DB: Backend>(fragment: &dyn QueryFragment<DB>) -> QueryResult<String> {
+    let mut sql = DB::QueryBuilder::default();
+    fragment.to_sql(&mut sql, &DB::default())?;
+    Ok(sql.finish())
 }
 
 /// A statement that Diesel's cache knows as `Q` and whose rows have the SQL type `ST`.

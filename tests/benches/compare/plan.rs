@@ -94,7 +94,7 @@ pub struct Workload {
     pub sides: Vec<Side>,
     pub callers: usize,
     pub keys: Keys,
-    /// Whether calls are made a hundred to a transaction.
+    /// Whether calls are made in Diesel's transactions: a hundred writes, or one lock, in each.
     pub in_transaction: bool,
     /// Whether a relay adds about a millisecond to each round trip.
     pub distant: bool,
@@ -113,6 +113,13 @@ impl Op {
         }
     }
 
+    pub fn only_locks(self) -> bool {
+        matches!(
+            self,
+            Self::FindForUpdate | Self::FindOrInsert | Self::LockCurrent | Self::LockMany | Self::Claim
+        )
+    }
+
     pub fn effect(self) -> Effect {
         let rows = self.rows() as i64;
         match self {
@@ -122,9 +129,7 @@ impl Op {
             Self::Sale => [1, 1, 1, 0],
             // What a delete takes was put there just before it.
             Self::Delete | Self::DeleteBatch(_) => [0; 4],
-            Self::FindForUpdate | Self::FindOrInsert | Self::LockCurrent | Self::LockMany | Self::Claim => {
-                [0; 4]
-            }
+            _ if self.only_locks() => [0; 4],
             _ => [rows, rows, 0, 0],
         }
     }

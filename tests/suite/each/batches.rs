@@ -129,3 +129,23 @@ async fn overlapping_batches_do_not_deadlock() {
         written
     );
 }
+
+#[scenario]
+async fn a_batch_inside_an_innodb_transaction_makes_no_attempt_that_it_would_undo() {
+    if !KIND.is_innodb() {
+        return;
+    }
+    let db = shop(2, 0);
+    db.run("UPDATE item SET version = 2 WHERE id = 1");
+    let (conn, updates) = (&mut connect(&db.url).await, Arc::new(AtomicUsize::new(0)));
+    let seen = updates.clone();
+    conn.set_instrumentation(move |event: diesel::connection::InstrumentationEvent<'_>| {
+        if let diesel::connection::InstrumentationEvent::StartQuery { query, .. } = event {
+            seen.fetch_add(usize::from(query.to_string().contains(" SET `item`")), SeqCst);
+        }
+    });
+    let rows = vec![Item::new(1, 0), Item::new(2, 0)];
+    let batch = conn.transaction(async |conn| Item::update_all_optimistic_async(conn, rows).await);
+    assert_matches!(batch.await, Err(Error::Stale { .. }));
+    assert_eq!(updates.load(SeqCst), 0);
+}

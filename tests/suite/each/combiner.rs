@@ -146,16 +146,9 @@ async fn a_row_that_is_locked_elsewhere_does_not_stall_the_others() {
 
 #[scenario]
 async fn a_row_that_stays_locked_fails_at_the_models_lock_timeout() {
-    #[derive(Debug, Clone, diesel::Queryable, diesel::Selectable, Versioned)]
-    #[diesel(table_name = item)]
-    #[lock(lock_timeout_ms = 60)]
-    struct Hasty {
-        id: i64,
-        version: i64,
-    }
     let db = shop(1, 10);
     let (shop, holder) =
-        (Combiner::<Hasty, _>::new(new_pool(&db.url, 1)).unwrap(), &mut connect(&db.url).await);
+        (Combiner::<Impatient, _>::new(new_pool(&db.url, 1)).unwrap(), &mut connect(&db.url).await);
     holder.batch_execute("BEGIN; UPDATE item SET stock = 5").await.unwrap();
     assert_matches!(shop.modify_async(1, |_| {}).await, Err(Error::LockUnavailable(_)));
     holder.batch_execute("COMMIT").await.unwrap();

@@ -52,6 +52,12 @@ async fn keys_that_a_collation_makes_equal_are_one_row() {
         Err(Error::RepeatedKey { .. })
     );
     assert_eq!(Category::modify_async(conn, ("b", 1), |_| {}).await.unwrap().r#type, "B");
+
+    db.run("ALTER TABLE `Select` CONVERT TO CHARACTER SET latin1; UPDATE `Select` SET type = 'é' WHERE type = 'a'");
+    let rows = [1, 2].map(|code| Category { code, r#type: "é".into(), place: None, revision: Revision(1) });
+    let rows = Category::update_all_optimistic_async(conn, rows.into()).await.unwrap();
+    Category::delete_all_optimistic_async(conn, rows).await.unwrap();
+    assert_eq!(ask(conn, "SELECT COUNT(*) FROM `Select`").await, "1");
 }
 
 #[scenario]
@@ -119,4 +125,13 @@ async fn an_insert_finds_its_generated_key() {
             (id, 10 * id)
         );
     }
+    for (id, stored) in [(1, 1), (0, 3)] {
+        let row = Numbered { id, item_id: 7, amount: 0 }.upsert_versioned_async(conn).await.unwrap();
+        assert_eq!((row.id, row.item_id), (stored, 7));
+    }
+    let keyless = conn.transaction(async |conn| {
+        Numbered::find_or_insert_for_update_async(conn, 1, Numbered { id: 1, item_id: 8, amount: 0 }).await
+    });
+    assert_eq!(keyless.await.is_ok(), !KIND.is_innodb());
+    assert_eq!(order_ids(conn).await, [1, 2, 3]);
 }

@@ -116,7 +116,7 @@ async fn s3_s4_a_patch_checks_the_clients_version_even_if_it_is_empty() {
     assert_matches!(Item::patch_async(conn, 1, 1, &late).await, Err(Error::Stale { expected, found, .. }) if *expected == 1 && *found == 2);
     assert_matches!(Item::patch_async(conn, 1, 1, Form::default()).await, Err(Error::Stale { .. }));
     assert_matches!(Item::patch_async(conn, 2, 1, &late).await, Err(Error::NotFound { .. }));
-    for junk in ["99999999999999999999999", "2.1", "-1"] {
+    for junk in ["99999999999999999999999", "2.1", ".5", "-1"] {
         let tag: Tag = junk.parse().unwrap();
         assert_matches!(Item::patch_async(conn, 1, tag.clone(), &late).await, Err(Error::Stale { .. }));
         assert_matches!(Item::delete_version_async(conn, 1, tag).await, Err(Error::Stale { .. }));
@@ -291,4 +291,22 @@ async fn edits_of_different_fields_merge_on_request_and_others_collide() {
         Item::update_changed_async(conn, &loaded, &ours, OnConflict::Merge).await,
         Err(Error::NotFound { .. })
     );
+}
+
+#[scenario]
+async fn the_last_cent_of_a_decimal_can_be_taken() {
+    use crate::odd_models::{Wallet, wallets};
+    let db = Database::new(
+        KIND,
+        "CREATE TABLE wallets (id INT PRIMARY KEY, balance DECIMAL(12, 2), version BIGINT);
+        INSERT INTO wallets VALUES (1, 1000000.30, 1)",
+    );
+    let conn = &mut connect(&db.url).await;
+    let cents = |cents: i32| bigdecimal::BigDecimal::from(cents) / 100;
+    for (amount, applied) in
+        [(100_000_000, true), (10, true), (10, true), (11, false), (10, true), (1, false)]
+    {
+        let outcome = Wallet::take_async(conn, 1, wallets::balance, cents(amount), cents(0)..).await.unwrap();
+        assert_eq!(matches!(outcome, Guarded::Applied(_)), applied, "{amount}: {outcome:?}");
+    }
 }

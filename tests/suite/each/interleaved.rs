@@ -64,7 +64,7 @@ async fn every_operation_agrees_with_the_model() {
         clients.push((connect(&db.url).await, model.0.clone()));
     }
     let mut random = fastrand::Rng::with_seed(KIND as u64 * 2 + u64::from(IS_ASYNC));
-    for step in 0..400 {
+    for step in 0..600 {
         let (conn, copies) = &mut clients[random.usize(..3)];
         assert_eq!(
             all_items(conn).await,
@@ -77,7 +77,7 @@ async fn every_operation_agrees_with_the_model() {
         }
         let copy = copies[&id].clone();
         let (held, edited) = (Some(copy.version), Item { stock: number, note: None, ..copy.clone() });
-        let operation = random.usize(..13);
+        let operation = random.usize(..20);
         let (got, expected) = match operation {
             0 => (
                 outcome(edited.clone().update_optimistic_async(conn).await, Outcome::Saved),
@@ -112,13 +112,61 @@ async fn every_operation_agrees_with_the_model() {
                 outcome(Item::transition_async(conn, id, item::status, ["new"], "sold").await, guarded),
                 model.write(id, None, |row| std::mem::replace(&mut row.status, "sold".into()) == "new"),
             ),
-            6 => {
+            13 => (
+                outcome(
+                    Item::update_if_async(conn, id, item::stock.gt(number), item::name.eq(&text)).await,
+                    guarded,
+                ),
+                model.write(id, None, |row| {
+                    row.name = text;
+                    row.stock > number
+                }),
+            ),
+            14 => (
+                outcome(Item::add_async(conn, id, item::stock, number, ..8).await, guarded),
+                model.write(id, None, |row| {
+                    row.stock += number;
+                    row.stock < 8
+                }),
+            ),
+            15 => {
+                let inserted = Item::new(id, number).insert_versioned_async(conn).await.ok();
+                assert_eq!(inserted.is_some(), !model.0.contains_key(&id), "step {step}");
+                model
+                    .0
+                    .extend(inserted.map(|row| (id, Item { version: row.version, ..Item::new(id, number) })));
+                continue;
+            }
+            16 => {
+                let check = conn.transaction(async |conn| match step % 2 {
+                    0 => copy.assert_current_async(conn).await,
+                    _ => copy.lock_current_async(conn).await,
+                });
+                (outcome(check.await, |()| Outcome::Refused(copy.clone())), model.write(id, held, |_| false))
+            }
+            17 | 18 => {
+                let rows: Vec<_> = copies.values().skip(2).cloned().collect();
+                let mut current: Vec<_> =
+                    rows.iter().filter(|row| model.0.get(&row.id) == Some(row)).cloned().collect();
+                if operation == 17 {
+                    assert_eq!(
+                        Item::delete_each_optimistic_async(conn, rows).await.unwrap().written,
+                        current
+                    );
+                } else if Item::delete_all_optimistic_async(conn, rows.clone()).await.is_err() {
+                    assert_ne!(std::mem::take(&mut current), rows);
+                }
+                model.0.retain(|_, row| !current.contains(row));
+                continue;
+            }
+            6 | 19 => {
+                let deleted = match operation {
+                    6 => copy.delete_optimistic_async(conn).await,
+                    _ => Item::delete_version_async(conn, id, copy.version).await,
+                };
                 let expected = model.set(id, held, |_| {});
                 let gone = matches!(expected, Outcome::Saved(_)) && model.0.remove(&id).is_some();
-                (
-                    outcome(copy.delete_optimistic_async(conn).await, |()| Outcome::Deleted),
-                    if gone { Outcome::Deleted } else { expected },
-                )
+                (outcome(deleted, |()| Outcome::Deleted), if gone { Outcome::Deleted } else { expected })
             }
             7 | 8 => {
                 let saved = Item::new(id, number).upsert_versioned_async(conn).await.unwrap();

@@ -283,3 +283,17 @@ async fn our_calls_do_not_fix_the_callers_snapshot() {
     });
     assert_eq!(check.await.unwrap(), 0);
 }
+
+#[scenario]
+async fn lock_or_insert_keeps_to_the_models_timeout() {
+    let db = shop(1, 0);
+    let (conn, holder) = (&mut connect(&db.url).await, &mut connect(&db.url).await);
+    holder.batch_execute("BEGIN; INSERT INTO item VALUES (2, 'x', NULL, 0, 'new', 1)").await.unwrap();
+    let setting = KIND.pick("0", "current_setting('lock_timeout')", "@@innodb_lock_wait_timeout");
+    let (before, start) = (ask(conn, setting).await, Instant::now());
+    let lock = conn
+        .transaction(async |conn| Impatient::find_or_insert_for_update_async(conn, 2, Item::new(2, 0)).await);
+    assert_matches!(lock.await, Err(Error::LockUnavailable(_)));
+    assert!(start.elapsed() < Duration::from_secs(20));
+    assert_eq!(ask(conn, setting).await, before);
+}

@@ -97,14 +97,6 @@ async fn a_version_at_its_maximum_fails_by_name() {
 
 #[scenario]
 async fn s11_a_reader_that_blocks_the_commit_gives_no_false_ok() {
-    #[derive(Debug, diesel::Queryable, diesel::Selectable, Versioned)]
-    #[diesel(table_name = item)]
-    #[lock(lock_timeout_ms = 50)]
-    struct Impatient {
-        id: i64,
-        stock: i32,
-        version: i64,
-    }
     if KIND != Kind::Sqlite {
         return;
     }

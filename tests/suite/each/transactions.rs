@@ -43,6 +43,8 @@ async fn t4_a_deadlock_of_the_callers_statement_is_retried_inside_any_error_type
         Lock(#[from] Error),
         #[error("the query failed")]
         Diesel(#[from] diesel::result::Error),
+        #[error(transparent)]
+        Other(#[from] anyhow::Error),
     }
     if KIND == Kind::Sqlite {
         return;
@@ -50,6 +52,7 @@ async fn t4_a_deadlock_of_the_callers_statement_is_retried_inside_any_error_type
     deadlock_is_retried::<ShopError, _>(ShopError::Diesel).await;
     deadlock_is_retried::<ShopError, _>(|error| ShopError::Lock(error.into())).await;
     deadlock_is_retried::<Wrapping, _>(Wrapping::Diesel).await;
+    deadlock_is_retried::<Wrapping, _>(|error| Wrapping::Other(error.into())).await;
     deadlock_is_retried::<anyhow::Error, _>(|error| anyhow::Error::from(error).context("while bumping"))
         .await;
     deadlock_is_retried::<Box<dyn std::error::Error + Send + Sync>, _>(|error| {
@@ -351,4 +354,53 @@ async fn a_panic_leaves_no_lock_and_no_open_transaction() {
     insert_order(a, 2).await.unwrap();
     a.transaction(async |a| insert_order(a, 3).await).await.unwrap();
     assert_eq!(order_ids(b).await, [2, 3]);
+}
+
+#[scenario]
+async fn our_outermost_transaction_keeps_its_connection_when_a_deadlock_is_disguised() {
+    if !KIND.is_innodb() {
+        return;
+    }
+    let db = shop(20, 0);
+    let result = against_a_larger_rival(&db, async |conn, halfway| {
+        let work = diesel_lock::transaction_async(conn, async move |conn| {
+            bump(conn, 1).await?;
+            halfway.attend();
+            Item::find_for_update_async(conn, 2).await.map_err(|_| ShopError::SoldOut)
+        });
+        (work.await, insert_order(conn, 1).await)
+    });
+    assert_matches!(result.await, (Err(ShopError::SoldOut), Ok(())));
+    assert_eq!(order_ids(&mut connect(&db.url).await).await, [1]);
+}
+
+#[scenario]
+async fn races_lost_on_different_rows_at_one_version_are_all_retried() {
+    let db = shop(9, 0);
+    db.run("UPDATE item SET version = 2 WHERE id < 9");
+    let (conn, runs) = (&mut connect(&db.url).await, &AtomicUsize::new(1));
+    let work = diesel_lock::transaction_async(conn, async move |conn| {
+        Ok::<_, ShopError>(
+            Item::new(runs.fetch_add(1, SeqCst) as i64, 0).update_optimistic_async(conn).await?,
+        )
+    });
+    assert_eq!(work.await.unwrap().id, 9);
+}
+
+#[scenario]
+async fn a_lock_that_was_told_not_to_wait_is_not_retried() {
+    let db = shop(2, 0);
+    let (conn, holder, runs) =
+        (&mut connect(&db.url).await, &mut connect(&db.url).await, &AtomicUsize::new(0));
+    holder.batch_execute("BEGIN; UPDATE item SET stock = 1 WHERE id = 2").await.unwrap();
+    let work = Item::policy().strategy(Strategy::Optimistic).modify_in_transaction_async(
+        conn,
+        1,
+        async move |conn, _| {
+            runs.fetch_add(1, SeqCst);
+            Ok::<_, ShopError>(Item::lock().nowait().find_async(conn, 2).await?)
+        },
+    );
+    assert_matches!(work.await, Err(ShopError::Lock(Error::LockUnavailable(_))));
+    assert_eq!(runs.load(SeqCst), 1);
 }

@@ -198,3 +198,50 @@ async fn old_values_are_compared_bytewise_and_null_safely() {
     .await;
     assert_eq!(load(conn, 1).await.stock, 41);
 }
+
+#[scenario]
+async fn groups_and_counters_agree_with_a_model_under_random_writes() {
+    let db = blog();
+    let mut clients = Vec::new();
+    for _ in 0..3 {
+        let mut conn = connect(&db.url).await;
+        clients.push((post(&mut conn, 1).await, conn));
+    }
+    // The title, the settings and the layout, each with its version.
+    let parts = |post: &Post| {
+        let title = post.title.parse().unwrap_or(json!(0));
+        [
+            (title, post.version),
+            (post.settings.clone(), post.settings_version),
+            (post.layout.clone(), post.layout_version.into()),
+        ]
+    };
+    let (mut model, mut views, mut random) = (parts(&clients[0].0), 0, fastrand::Rng::with_seed(5));
+    for step in 1..200 {
+        let (copy, conn) = &mut clients[random.usize(..3)];
+        let edited =
+            Post { title: step.to_string(), settings: json!(step), layout: json!(step), ..copy.clone() };
+        let (groups, result) = match random.u8(..6) {
+            0 => (0..3, edited.update_optimistic_async(conn).await),
+            1 => (0..1, edited.update_group_async(conn, posts::version).await),
+            2 => (1..2, edited.update_group_async(conn, posts::settings_version).await),
+            3 => (2..3, edited.update_group_async(conn, posts::layout_version).await),
+            _ => {
+                views += step;
+                (
+                    0..0,
+                    Post::add_async(conn, 1, posts::views, step, ..)
+                        .await
+                        .map(|added| added.into_result().unwrap()),
+                )
+            }
+        };
+        assert_eq!(result.is_ok(), parts(copy)[groups.clone()] == model[groups.clone()], "step {step}");
+        if let Ok(saved) = result {
+            model[groups].iter_mut().for_each(|part| *part = (json!(step), part.1 + 1));
+            *copy = saved;
+        }
+        let stored = post(conn, 1).await;
+        assert_eq!((parts(&stored), *stored.views), (model.clone(), views), "step {step}");
+    }
+}

@@ -90,7 +90,7 @@ async fn keep_calling(
     until: Instant,
 ) -> Tally {
     let (mut caller, mut tally) = (Caller::default(), Tally::default());
-    let calls = if workload.in_transaction { 100 / workload.op.rows().min(10) } else { 1 };
+    let calls = if workload.in_transaction && !workload.op.only_locks() { 100 } else { 1 };
     let mut own =
         if workload.callers == 1 && side != Side::Combiner { Some(pool.get().await.unwrap()) } else { None };
     while tally.calls == 0 || Instant::now() < until {
@@ -107,7 +107,7 @@ async fn keep_calling(
                 let (workload, caller) = (&workload, &mut caller);
                 let calls = Conn::transaction(conn, async move |conn| {
                     // What hand-written locks need on SQLite. Ours would take it by themselves.
-                    if KIND == Kind::Sqlite {
+                    if KIND == Kind::Sqlite && side.is_rival() && workload.op.only_locks() {
                         conn.batch_execute("UPDATE orders SET id = id WHERE 0").await?;
                     }
                     for _ in 0..calls {
@@ -129,6 +129,8 @@ struct Bench {
     db: Database,
     relay: Option<Relay>,
     observer: Conn,
+    /// As the workload's last slice left them.
+    totals: Option<Effect>,
     /// By size, distance, and whether SQLite syncs each commit.
     pools: HashMap<(usize, bool, bool), (Pool, Combiner<Product, Db>)>,
 }
@@ -181,7 +183,10 @@ impl Bench {
 
     async fn slice(&mut self, workload: &Workload, side: Side, size: usize, length: Duration) -> Tally {
         let (pool, combiner) = self.pool(size, workload).await;
-        let before = self.totals(workload.op).await;
+        let before = match self.totals.take() {
+            Some(totals) => totals,
+            None => self.totals(workload.op).await,
+        };
         let start = Instant::now();
         let callers: Vec<_> = (0..workload.callers)
             .map(|_| (pool.clone(), combiner.clone(), workload.clone()))
@@ -205,10 +210,11 @@ impl Bench {
         {
             let clean = format!(
                 "DELETE FROM products WHERE id >= {EXTRA}; {} orders",
-                KIND.pick("DELETE FROM", "TRUNCATE", "TRUNCATE")
+                KIND.pick("DELETE FROM", "TRUNCATE", "DELETE FROM")
             );
             self.observer.batch_execute(&clean).await.unwrap();
         }
+        self.totals = Some([after[0], after[1], 0, 0]);
         tally
     }
 
@@ -216,6 +222,7 @@ impl Bench {
     async fn measure(&mut self, workload: &Workload) -> Vec<Measured> {
         let unit = crate::report::slice_length() * if workload.callers > 1 { 2 } else { 1 };
         let mut sides = Vec::new();
+        self.totals = None;
         for &side in workload.sides.iter().filter(|&&side| {
             side != Side::PlainReturning || (KIND == Kind::Sqlite && rival::returns(workload.op))
         }) {
@@ -249,8 +256,13 @@ pub fn run(filters: &[String], results: &mut Results) {
     async fn run_all(workloads: Vec<Workload>, mode: &str, results: &mut Results) {
         let db = Database::new(KIND, &schema(KIND));
         let relay = (KIND != Kind::Sqlite).then(|| Relay::new(&db.url, Duration::from_millis(1)));
-        let mut bench =
-            Bench { observer: Conn::establish(&db.url).await.unwrap(), db, relay, pools: HashMap::new() };
+        let mut bench = Bench {
+            observer: Conn::establish(&db.url).await.unwrap(),
+            db,
+            relay,
+            totals: None,
+            pools: HashMap::new(),
+        };
         for workload in workloads {
             results.add(&workload, &KIND.name(), mode, &bench.measure(&workload).await);
         }

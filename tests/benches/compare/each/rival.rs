@@ -163,7 +163,13 @@ pub async fn call(
                 .execute(conn)
                 .await?,
         ),
-        // Locking first can deadlock on InnoDB when the key is missing, but it is the fastest form.
+        // On InnoDB, locking a key that is missing and then inserting it can deadlock.
+        Op::FindOrInsert if KIND.is_innodb() => {
+            let insert =
+                diesel::insert_into(table).values(Product::new(key)).on_conflict(conflict_target!(id));
+            insert.do_nothing().execute(conn).await?;
+            lock(conn, key).await?;
+        }
         Op::FindForUpdate | Op::FindOrInsert => drop(lock(conn, key).await?),
         Op::LockCurrent => {
             let row = saved.insert(caller.row());
