@@ -9,6 +9,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub(crate) use self::turn::Turn;
+use crate::model::layout::TableName;
 use crate::observe;
 
 /// How the next attempt on a row goes about it.
@@ -67,9 +68,9 @@ impl Heat {
     }
 }
 
-fn row_hash(table: &str, id: &impl Hash) -> u64 {
+fn row_hash(table: TableName, id: &impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
-    (table, id).hash(&mut hasher);
+    (table.schema, table.name, id).hash(&mut hasher);
     hasher.finish()
 }
 
@@ -83,16 +84,16 @@ pub(crate) struct Watch {
 }
 
 impl Watch {
-    pub fn new(table: &'static str, id: &impl Hash, takes_turns: bool) -> Self {
+    pub fn new(table: TableName, id: &impl Hash, takes_turns: bool) -> Self {
         let hash = row_hash(table, id);
-        Self { table, slot: &SLOTS[hash as usize % SLOTS.len()], mark: hash >> 32, takes_turns }
+        Self { table: table.name, slot: &SLOTS[hash as usize % SLOTS.len()], mark: hash >> 32, takes_turns }
     }
 
     pub fn plan(&self) -> Plan {
         self.heat().plan(self.takes_turns)
     }
 
-    /// Notes how an attempt went, and whether it shared the line for its turn with others.
+    /// Notes how an attempt went, and whether its turn spared it a collision.
     pub fn record(&self, plan: Plan, collided: bool, queued: bool) {
         let (before, takes_turns) = (self.heat(), self.takes_turns);
         let after = before.after(plan, collided, queued);
@@ -123,9 +124,13 @@ impl Watch {
 mod tests {
     use super::*;
 
+    fn table(name: &'static str) -> TableName {
+        TableName { schema: None, name }
+    }
+
     /// The share of attempts that are not optimistic, if each collides or queues with the given chance.
     fn share_not_optimistic(key: u32, chance: f64) -> f64 {
-        let (watch, mut random) = (Watch::new("shares", &key, true), fastrand::Rng::with_seed(4));
+        let (watch, mut random) = (Watch::new(table("shares"), &key, true), fastrand::Rng::with_seed(4));
         let cautious = (0..10_000).filter(|_| {
             let (plan, met) = (watch.plan(), random.f64() < chance);
             watch.record(plan, met && plan == Plan::Optimistic, met);
@@ -143,12 +148,12 @@ mod tests {
 
     #[test]
     fn a_row_heats_alone_locks_for_outsiders_and_cools_again() {
-        let watch = Watch::new("cycle", &1, true);
+        let watch = Watch::new(table("cycle"), &1, true);
         let mut seen = vec![watch.plan()];
         for attempt in 0..300 {
             watch.record(watch.plan(), attempt < 4, false);
             seen.push(watch.plan());
-            assert_eq!(Watch::new("cycle", &2, true).plan(), Plan::Optimistic);
+            assert_eq!(Watch::new(table("cycle"), &2, true).plan(), Plan::Optimistic);
         }
         seen.dedup();
         assert_eq!(seen, [Plan::Optimistic, Plan::Turn, Plan::Lock, Plan::Turn, Plan::Optimistic]);

@@ -10,7 +10,9 @@ use std::time::Duration;
 
 use event_listener::Event;
 
+use crate::Tag;
 use crate::driver::Driver;
+use crate::model::layout::TableName;
 
 const PATIENCE: Duration = Duration::from_millis(100);
 
@@ -22,6 +24,8 @@ struct Line {
     /// The first has the turn.
     places: VecDeque<Arc<Event>>,
     served: u64,
+    /// The version that the last turn wrote.
+    written: Option<Tag>,
 }
 
 /// A place in a row's line, given up when dropped.
@@ -37,7 +41,7 @@ fn lines() -> MutexGuard<'static, BTreeMap<u64, Line>> {
 
 impl Turn {
     /// Waits for the turn. Gives `None` if the line has stopped moving.
-    pub async fn take<D: Driver>(table: &str, id: &impl Hash) -> Option<Self> {
+    pub async fn take<D: Driver>(table: TableName, id: &impl Hash) -> Option<Self> {
         let mut turn = Self { row: super::row_hash(table, id), place: Arc::default(), waited: false };
         lines().entry(turn.row).or_default().places.push_back(turn.place.clone());
         let mut last_served = None;
@@ -54,9 +58,11 @@ impl Turn {
         }
     }
 
-    /// Whether anyone stood in the line before or behind this turn.
-    pub fn was_contended(&self) -> bool {
-        self.waited || lines().get(&self.row).is_some_and(|line| line.places.len() > 1)
+    /// Ends a turn that moved the row from one version to another, and says whether it needed the line: whether
+    /// it waited for the very write that it built on. Rows of other databases share a line without needing it.
+    pub fn end(self, from: &Tag, to: Tag) -> bool {
+        let before = lines().get_mut(&self.row).and_then(|line| line.written.replace(to));
+        self.waited && before.as_ref() == Some(from)
     }
 
     fn leads(&self, line: &Line) -> bool {

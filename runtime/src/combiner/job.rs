@@ -20,7 +20,16 @@ pub(super) struct Job<M: Versioned, DB> {
     pub id: M::Id,
     /// When its row was first found locked by someone else.
     pub blocked_since: Option<Instant>,
+    /// Whether its write or its inserts wait for a lock, so that it would hold up any batch that it is in.
+    pub stalls: bool,
     pub call: Box<dyn Call<M, DB>>,
+}
+
+impl<M: Versioned, DB> Job<M, DB> {
+    pub fn answer(self, answer: Answer<M>) {
+        // This drops what the closure has captured, which must not take the worker with it.
+        drop(catch_unwind(AssertUnwindSafe(|| self.call.answer(answer))));
+    }
 }
 
 pub(super) enum Answer<M> {
@@ -44,10 +53,10 @@ type Outcome<T, E> = std::thread::Result<Result<T, E>>;
 struct Caller<F, M, E> {
     change: F,
     last: Outcome<(), E>,
-    reply: oneshot::Sender<Outcome<M, E>>,
+    reply: oneshot::Sender<Outcome<Result<M, Error>, E>>,
 }
 
-impl<F, M: Send, DB, E: From<Error> + Send> Call<M, DB> for Caller<F, M, E>
+impl<F, M: Send, DB, E: Send> Call<M, DB> for Caller<F, M, E>
 where
     F: FnMut(&mut M, &mut Inserts<DB>) -> Result<(), E> + Send,
 {
@@ -64,9 +73,9 @@ where
 
     fn answer(self: Box<Self>, answer: Answer<M>) {
         drop(self.reply.send(match answer {
-            Answer::Saved(row) => Ok(Ok(row)),
-            Answer::Refused => self.last.map(|last| last.and_then(|()| Err(cause::refusal().into()))),
-            Answer::Failed(error) => Ok(Err(error.into())),
+            Answer::Saved(row) => Ok(Ok(Ok(row))),
+            Answer::Refused => self.last.map(|last| last.map(|()| Err(cause::refusal()))),
+            Answer::Failed(error) => Ok(Ok(Err(error))),
             Answer::Panicked(panic) => Err(panic),
         }));
     }
@@ -86,13 +95,18 @@ pub(super) async fn submit<M: Versioned + Send, DB, E: From<Error> + Send + 'sta
     }
     let (reply, outcome) = oneshot::channel();
     if !queue
-        .push(Job { id, blocked_since: None, call: Box::new(Caller { change, last: Ok(Ok(())), reply }) })
+        .push(Job {
+            id,
+            blocked_since: None,
+            stalls: false,
+            call: Box::new(Caller { change, last: Ok(Ok(())), reply }),
+        })
         .await
     {
         return Err(Error::Closed.into());
     }
     match outcome.await {
-        Ok(outcome) => outcome.unwrap_or_else(|panic| resume_unwind(panic)),
+        Ok(outcome) => Ok(outcome.unwrap_or_else(|panic| resume_unwind(panic))??),
         Err(oneshot::Canceled) => {
             let gone = cause::database_error(
                 DatabaseErrorKind::ClosedConnection,

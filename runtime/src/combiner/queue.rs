@@ -84,12 +84,17 @@ impl<T> Queue<T> {
 }
 
 impl<T> Consumer<T> {
-    /// Appends the new jobs to the unanswered ones in `held`, and frees the places of all others.
-    pub fn take(&self, held: &mut Vec<T>) {
+    pub fn capacity(&self) -> usize {
+        self.0.capacity
+    }
+
+    /// Appends the new jobs to the unanswered ones in `held`, and frees the places of all others and of
+    /// `exempt` of these.
+    pub fn take(&self, exempt: usize, held: &mut Vec<T>) {
         let mut state = self.0.state();
-        let freed = state.taken - held.len();
+        let freed = state.taken.saturating_sub(held.len() - exempt);
         held.append(&mut state.jobs);
-        state.taken = held.len();
+        state.taken = held.len() - exempt;
         drop(state);
         self.0.room.notify_additional(freed);
     }

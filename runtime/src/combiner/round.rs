@@ -1,6 +1,6 @@
 //! The inside of one transaction: lock the rows, run the closures, write the result.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use super::Inserts;
 use super::job::{Answer, Job};
@@ -9,6 +9,7 @@ use crate::driver::Driver;
 use crate::model::Seal;
 use crate::ops::batch::write_all;
 use crate::ops::read::{self, Locking, Which};
+use crate::ops::write::rereads;
 use crate::session::Session;
 use crate::sql::batch::{Entry, chunk_rows};
 use crate::sql::{ByText, Sql};
@@ -44,10 +45,13 @@ pub(super) async fn run<M: Model<D::Backend, Id: Ord> + Clone, D: Driver>(
     ids.sort_unstable();
     ids.dedup();
     let mut slots = lock::<M, D>(session, &ids, waits).await?;
-    let mut inserts = Inserts::new();
+    let (mut inserts, mut stepped) = (Inserts::new(), BTreeSet::new());
     for (index, job) in jobs.iter_mut().enumerate() {
         let slot = ids.partition_point(|id| *id < job.id);
         let slot = if let Slot::Alias(first) = slots[slot] { first } else { slot };
+        if let Slot::Held(_, Some(_)) = slots[slot] {
+            stepped.insert(slot);
+        }
         verdicts.push(apply(job, index, &mut slots[slot], &mut inserts));
     }
 
@@ -58,14 +62,48 @@ pub(super) async fn run<M: Model<D::Backend, Id: Ord> + Clone, D: Driver>(
         _ => None,
     });
     let (entries, last_jobs): (Vec<_>, Vec<_>) = changed.unzip();
-    for (sent, last) in write_all(session, entries).await?.into_iter().zip(last_jobs) {
+    let sent = write_all(session, entries).await?;
+    for (sent, last) in sent.into_iter().zip(last_jobs) {
         verdicts[last] = match std::mem::replace(&mut verdicts[last], Verdict::Later) {
             Verdict::Answer(Answer::Saved(row)) => Verdict::Answer(Answer::Saved(sent.stored(row))),
             other => other,
         };
     }
+    check_steps(session, &ids, &slots, &stepped, verdicts).await?;
     for insert in inserts.statements() {
         session.execute::<ByText>(Sql::from_node(insert)).await?;
+    }
+    Ok(())
+}
+
+/// Fails if a version that was advanced by several steps was stored as less, as a trigger that always adds one
+/// would do. An earlier caller's version would then be the stored one, or come again.
+async fn check_steps<M: Model<D::Backend>, D: Driver>(
+    session: &mut Session<D>,
+    ids: &[M::Id],
+    slots: &[Slot<M>],
+    stepped: &BTreeSet<usize>,
+    verdicts: &mut [Verdict<M>],
+) -> Result<(), Error> {
+    let mut rows = Vec::new();
+    for &slot in stepped {
+        if let Slot::Held(row, Some(last)) = &slots[slot]
+            && let Verdict::Answer(Answer::Saved(saved)) = &verdicts[*last]
+        {
+            rows.push((&ids[slot], written(row), Tag::of(saved)));
+        }
+    }
+    if Session::<D>::FAMILY == Family::InnoDb && !rereads::<D::Backend>(M::LAYOUT) {
+        let ids: Vec<_> = rows.iter().map(|(id, ..)| *id).collect();
+        let stored = read::locked_list::<M, D>(session, &ids, Locking::FOR_WRITE).await?;
+        rows.iter_mut().zip(stored.iter().flatten()).for_each(|((.., tag), row)| *tag = Tag::of(row));
+    }
+    let counted = |slot: usize| matches!(M::LAYOUT.versions[slot].advance, Advance::ByOne { .. });
+    let short = |written: &Tag, stored: &Tag| {
+        written.iter().any(|(slot, number)| counted(slot) && stored.get(slot) < Some(number))
+    };
+    if rows.iter().any(|(_, written, stored)| short(written, stored)) {
+        return Err(Error::Invalid("a trigger keeps the version from advancing as it was written"));
     }
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! The loop that forms batches, commits them and answers their callers.
 
 use std::collections::HashSet;
-use std::panic::AssertUnwindSafe;
+use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::time::{Duration, Instant};
 
 use diesel::result::{DatabaseErrorKind, Error as DieselError};
@@ -12,6 +12,7 @@ use super::job::{Answer, Job};
 use super::queue::Consumer;
 use super::round::{self, Verdict};
 use crate::api::policy::Settings;
+use crate::dialect::{Backend, Family};
 use crate::driver::{Driver, Reply};
 use crate::retry::DEFAULT_LOCK_WAIT;
 use crate::session::{Scope, Session, retried};
@@ -21,18 +22,19 @@ use crate::{Error, Model, Pool, Versioned, cause, observe};
 const LEASE: Duration = Duration::from_millis(100);
 /// How often rows that are locked elsewhere are tried again.
 const POLL: Duration = Duration::from_millis(1);
-/// Trying never wins a row for which others queue, so the worker queues too: for this long at a time, whenever it
-/// has nothing else to do and otherwise for a tenth of its time.
-const WAIT: Duration = Duration::from_millis(10);
+/// The shortest and the longest time for which the worker queues in the database for a lock.
+const WAITS: [Duration; 2] = [Duration::from_millis(16), Duration::from_millis(1024)];
+/// How long a write or an insert may wait for a lock before its call is set apart from the others.
+const STALL: Duration = Duration::from_millis(50);
 
 /// Where batches are committed.
 pub(super) trait Store<M: Versioned, DB>: Send {
-    /// Runs [`round::run`] in a transaction.
+    /// Runs [`round::run`] in a transaction. Rows that are locked elsewhere are skipped, unless there is a `wait`.
     fn commit(
         &mut self,
         jobs: &mut [Job<M, DB>],
         verdicts: &mut Vec<Verdict<M>>,
-        waits: bool,
+        wait: Option<Duration>,
     ) -> impl Future<Output = Result<(), Error>> + Send;
 
     /// Gives the connection back.
@@ -42,10 +44,17 @@ pub(super) trait Store<M: Versioned, DB>: Send {
 }
 
 pub(super) async fn run<M: Versioned + Send, DB, S: Store<M, DB>>(queue: Consumer<Job<M, DB>>, mut store: S) {
-    let mut jobs = Vec::new();
-    let (mut progressed, mut waited) = (Instant::now(), Instant::now());
+    let mut jobs: Vec<Job<M, DB>> = Vec::new();
+    let (mut progressed, mut next_wait) = (Instant::now(), Instant::now());
     loop {
-        queue.take(&mut jobs);
+        // Blocked jobs have a budget of their own, so that they cannot keep out the callers of other rows.
+        let mut blocked = 0;
+        let beyond_budget = |job: &mut Job<M, DB>| {
+            blocked += usize::from(job.blocked_since.is_some());
+            job.blocked_since.is_some() && blocked > queue.capacity()
+        };
+        jobs.extract_if(.., beyond_budget).for_each(|job| job.answer(Answer::Failed(stayed_locked())));
+        queue.take(blocked.min(queue.capacity()), &mut jobs);
         if jobs.is_empty() {
             store.release();
             if queue.wait().await {
@@ -53,19 +62,29 @@ pub(super) async fn run<M: Versioned + Send, DB, S: Store<M, DB>>(queue: Consume
             }
             return;
         }
-        jobs.retain(|job| !job.call.is_abandoned());
+        jobs.extract_if(.., |job| job.call.is_abandoned()).for_each(|job| job.answer(Answer::Refused));
         let count = jobs.len();
-        jobs = settle(&mut store, jobs, false).await;
+        let batch = jobs.extract_if(.., |job| !job.stalls).collect();
+        jobs.extend(settle(&mut store, batch, None).await);
         if jobs.len() < count {
             progressed = Instant::now();
         }
-        let blocked: Vec<_> =
-            jobs.iter().filter(|job| job.blocked_since.is_some()).map(|job| job.id.clone()).collect();
-        let Some(id) = fastrand::choice(blocked) else { continue };
-        if progressed.elapsed() >= 2 * WAIT || waited.elapsed() >= 10 * WAIT {
-            let mut row = settle(&mut store, jobs.extract_if(.., |job| job.id == id).collect(), true).await;
-            jobs.append(&mut row);
-            waited = Instant::now();
+
+        // Trying never wins a row for which others queue, so the worker queues too. The longer it has had nothing
+        // else to do, the longer it stays; while it has, it spends a tenth of its time there.
+        let blocked = jobs.iter().enumerate().filter_map(|(index, job)| Some((index, job.blocked_since?)));
+        let Some((index, since)) = fastrand::choice(blocked.collect::<Vec<_>>()) else { continue };
+        if progressed.elapsed() >= WAITS[0] || Instant::now() >= next_wait {
+            let wait =
+                progressed.elapsed().min(since.elapsed()).max(since.elapsed() / 32).clamp(WAITS[0], WAITS[1]);
+            let wait = Duration::from_millis(1 << wait.as_millis().ilog2());
+            let id = jobs[index].id.clone();
+            let row = match jobs[index].stalls {
+                true => vec![jobs.remove(index)],
+                false => jobs.extract_if(.., |job| job.id == id && !job.stalls).collect(),
+            };
+            jobs.extend(settle(&mut store, row, Some(wait)).await);
+            next_wait = Instant::now() + 9 * wait;
         } else if let Some(arrival) = queue.arrival() {
             S::sleep(POLL, arrival).get().await;
         }
@@ -78,26 +97,27 @@ pub(super) async fn run<M: Versioned + Send, DB, S: Store<M, DB>>(queue: Consume
 async fn settle<M: Versioned + Send, DB>(
     store: &mut impl Store<M, DB>,
     jobs: Vec<Job<M, DB>>,
-    waits: bool,
+    wait: Option<Duration>,
 ) -> Vec<Job<M, DB>> {
     let (mut batches, mut waiting) = (vec![jobs], Vec::new());
     while let Some(mut batch) = batches.pop() {
         if !waiting.is_empty() {
-            let rows: HashSet<_> = waiting.iter().map(|job: &Job<M, DB>| job.id.clone()).collect();
+            let rows: HashSet<_> =
+                waiting.iter().filter(|job: &&Job<M, DB>| !job.stalls).map(|job| job.id.clone()).collect();
             waiting.extend(batch.extract_if(.., |job| rows.contains(&job.id)));
         }
         if batch.is_empty() {
             continue;
         }
         let mut verdicts = Vec::new();
-        let outcome = AssertUnwindSafe(store.commit(&mut batch, &mut verdicts, waits)).catch_unwind().await;
+        let outcome = AssertUnwindSafe(store.commit(&mut batch, &mut verdicts, wait)).catch_unwind().await;
         if !matches!(outcome, Ok(Ok(()))) {
             store.release();
         }
         let failed = |error| Verdict::Answer(Answer::Failed(error));
         match outcome {
             Ok(Ok(())) => {}
-            Ok(Err(Error::LockUnavailable(_))) if waits => {
+            Ok(Err(Error::LockUnavailable(_))) if wait.is_some() => {
                 verdicts = batch.iter().map(|_| Verdict::Blocked).collect()
             }
             // Those who changed nothing may have judged a state that was never stored, so they are asked again.
@@ -120,6 +140,9 @@ async fn settle<M: Versioned + Send, DB>(
                 batches.extend([second, batch]);
                 continue;
             }
+            Ok(Err(Error::LockUnavailable(_))) => {
+                (batch[0].stalls, verdicts) = (true, vec![Verdict::Blocked])
+            }
             Ok(Err(error)) => verdicts = vec![failed(error)],
             Err(panic) => verdicts = vec![Verdict::Answer(Answer::Panicked(panic))],
         }
@@ -136,14 +159,15 @@ fn conclude<M: Versioned, DB>(mut job: Job<M, DB>, verdict: Verdict<M>) -> Optio
         Verdict::Blocked if job.blocked_since.get_or_insert_with(Instant::now).elapsed() < limit => {
             return Some(job);
         }
-        Verdict::Blocked => Answer::Failed(Error::LockUnavailable(cause::database_error(
-            DatabaseErrorKind::Unknown,
-            "the row stayed locked",
-        ))),
+        Verdict::Blocked => Answer::Failed(stayed_locked()),
         Verdict::Later => return Some(Job { blocked_since: None, ..job }),
     };
-    job.call.answer(answer);
+    job.answer(answer);
     None
+}
+
+fn stayed_locked() -> Error {
+    Error::LockUnavailable(cause::database_error(DatabaseErrorKind::Unknown, "the row stayed locked"))
 }
 
 /// Diesel's errors cannot be cloned.
@@ -170,22 +194,41 @@ impl<M: Model<P::Backend, Id: Ord> + Clone + Send + Sync, P: Pool> Store<M, P::B
         &mut self,
         jobs: &mut [Job<M, P::Backend>],
         verdicts: &mut Vec<Verdict<M>>,
-        waits: bool,
+        wait: Option<Duration>,
     ) -> Result<(), Error> {
         let (driver, since) = match self.lease.take() {
             Some(lease) => lease,
             None => (self.pool.checkout().get().await?, Instant::now()),
         };
         let settings = M::LAYOUT.settings;
-        let settings = Settings { lock_timeout: waits.then_some(WAIT).or(settings.lock_timeout), ..settings };
+        let settings = Settings { lock_timeout: wait.or(settings.lock_timeout), ..settings };
         let mut session = Session::new(driver, M::LAYOUT.name(), settings);
         observe::combiner_batch(session.table, jobs.len());
-        let result = retried!(session, Scope::Atomic, round::run(&mut session, jobs, verdicts, waits));
+        // No statement may wait for long: its lock could belong to a caller who is waiting for the worker. The limit
+        // belongs to the transaction on PostgreSQL, and to the connection on InnoDB.
+        let dialect = P::Backend::DIALECT;
+        let limit = (dialect.limit_waits)(wait.unwrap_or(STALL));
+        if dialect.family == Family::InnoDb {
+            session.command(&limit).await?;
+        }
+        let rounds = AssertUnwindSafe(async {
+            retried!(session, Scope::Atomic, async {
+                if dialect.family == Family::Postgres {
+                    session.command(&limit).await?;
+                }
+                round::run(&mut session, jobs, verdicts, wait.is_some()).await
+            })
+        });
+        let outcome = rounds.catch_unwind().await;
+        if dialect.family == Family::InnoDb && session.command(dialect.restore_waits).await.is_err() {
+            session.driver.status().set_in_error();
+        }
+        let broken = session.depth().is_err();
         self.lease = Some((session.driver, since));
-        if since.elapsed() >= LEASE {
+        if broken || since.elapsed() >= LEASE {
             Store::<M, _>::release(self);
         }
-        result
+        outcome.unwrap_or_else(|panic| resume_unwind(panic))
     }
 
     fn release(&mut self) {

@@ -110,26 +110,33 @@ impl<'c, M: Model<DB>, B, DB: crate::Backend, T, E> Modify<'c, M, B, DB, T, E> {
                 Plan::Lock
             }
             // A closure with a connection has a transaction anyway, so for it a lock costs no more than a turn.
-            Strategy::Adaptive => self.watch.insert(Watch::new(session.table, &id, !B::EXPOSED)).plan(),
+            Strategy::Adaptive => self.watch.insert(Watch::new((M::LAYOUT.table)(), &id, !B::EXPOSED)).plan(),
         };
         let mut turn = None;
         if plan == Plan::Turn {
-            (turn, row) = (Turn::take::<D>(session.table, &id).await, None);
+            (turn, row) = (Turn::take::<D>((M::LAYOUT.table)(), &id).await, None);
             plan = if turn.is_some() { plan } else { Plan::Lock };
         }
-        let result = match row {
-            _ if plan == Plan::Lock => self.pessimistic(session, Some(&id)).await,
-            Some(row) => self.optimistic(session, row).await,
-            None => match self.read(session).await {
-                Ok(row) => self.optimistic(session, row).await,
-                Err(error) => Err(error),
-            },
+        let mut queued = false;
+        let result = if plan == Plan::Lock {
+            self.pessimistic(session, Some(&id)).await
+        } else {
+            let row = match row {
+                Some(row) => row,
+                None => self.read(session).await?,
+            };
+            let turn = turn.map(|turn| (turn, Tag::of(&row)));
+            let result = self.optimistic(session, row).await;
+            if let (Some((turn, from)), Ok((saved, _))) = (turn, &result) {
+                queued = turn.end(&from, Tag::of(saved));
+            }
+            result
         };
         if let Some(watch) = &self.watch {
             let collided = result.as_ref().is_err_and(|error| {
                 matches!(error, Error::Stale { .. } | Error::Conflict(_)) || error.is_busy()
             });
-            watch.record(plan, collided, turn.is_some_and(|turn| turn.was_contended()));
+            watch.record(plan, collided, queued);
         }
         result
     }

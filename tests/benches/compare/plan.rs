@@ -49,6 +49,10 @@ pub enum Side {
     RetryLoop,
     ForUpdate,
     GuardedUpdate,
+    /// PostgreSQL's guarded update and insert as one statement of raw SQL.
+    OneStatement,
+    /// Lock the batch, compare in Rust, and use Diesel's batch update.
+    SetBased,
 }
 
 impl Side {
@@ -178,6 +182,8 @@ pub fn workloads() -> Vec<Workload> {
     ];
     let mut all: Vec<_> = alone.map(|(name, op)| single(name, op, false)).into();
     all.extend(in_transaction.map(|(name, op)| single(name, op, true)));
+    let set_based = single("batch_1000_against_set_based", Batch(1_000), false);
+    all.push(Workload { sides: vec![Side::Ours, Side::SetBased], ..set_based });
     all.push(Workload { sides: vec![Side::Ours], ..single("batch_100000", Batch(100_000), false) });
 
     let fixed = [Strategy::Optimistic, Strategy::Pessimistic].map(Side::OursFixed);
@@ -190,7 +196,7 @@ pub fn workloads() -> Vec<Workload> {
         }
     }
 
-    let rivals = [Side::RetryLoop, Side::ForUpdate, Side::GuardedUpdate];
+    let rivals = [Side::RetryLoop, Side::ForUpdate, Side::GuardedUpdate, Side::OneStatement];
     let sale = |name, ours, rivals: &[Side], callers, keys| Workload {
         sides: [&[ours], rivals].concat(),
         callers,
@@ -199,7 +205,7 @@ pub fn workloads() -> Vec<Workload> {
     };
     all.extend([
         sale("modify_in_transaction", Side::Ours, &rivals[..2], 1, Keys::Uniform),
-        sale("transaction", Side::OurTransaction, &rivals[2..], 1, Keys::Uniform),
+        sale("transaction", Side::OurTransaction, &rivals[2..3], 1, Keys::Uniform),
         sale("sale_alone", Side::Combiner, &rivals, 1, Keys::Uniform),
         sale("sale_hot", Side::Combiner, &rivals, 64, Keys::Single),
         sale("sale_spread", Side::Combiner, &rivals, 64, Keys::Uniform),

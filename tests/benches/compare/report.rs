@@ -21,13 +21,17 @@ pub fn slice_length() -> Duration {
 #[derive(Default)]
 pub struct Tally {
     pub calls: i64,
+    /// Those that ended within `time`.
+    pub timed_calls: i64,
     pub time: Duration,
+    /// Rows that were prepared for deletion and are still there.
+    pub left: i64,
     pub latencies: Vec<Duration>,
 }
 
 impl Tally {
     pub fn per_second(&self) -> f64 {
-        self.calls as f64 / self.time.as_secs_f64()
+        self.timed_calls as f64 / self.time.as_secs_f64()
     }
 }
 
@@ -35,6 +39,8 @@ impl std::iter::Sum for Tally {
     fn sum<I: Iterator<Item = Self>>(tallies: I) -> Self {
         tallies.fold(Self::default(), |mut sum, tally| {
             sum.calls += tally.calls;
+            sum.timed_calls += tally.timed_calls;
+            sum.left += tally.left;
             sum.latencies.extend(tally.latencies);
             sum
         })
@@ -114,7 +120,6 @@ impl Results {
         let charts = [
             ("sale_hot", "Purchases per second: 64 callers, one row"),
             ("sale_spread", "Purchases per second: 64 callers, 20,000 rows"),
-            ("batch_1000", "Rows saved per second in batches of 1,000"),
         ];
         for (workload, title) in charts {
             std::fs::write(format!("{ROOT}/docs/images/{workload}.svg"), self.chart(workload, title))

@@ -212,3 +212,51 @@ async fn a_lost_connection_stores_each_call_at_most_once_and_the_combiner_goes_o
     let stock: i32 = all_items(conn).await.iter().map(|item| item.stock).sum();
     assert_eq!((stock as usize + order_ids(conn).await.len(), unknown > 0), (2_000, true));
 }
+
+#[scenario]
+async fn calls_that_wait_for_a_locked_row_do_not_fill_the_queue() {
+    if KIND == Kind::Sqlite {
+        return;
+    }
+    let db = shop(2, 10);
+    let (shop, holder) = (Shop::with_capacity(new_pool(&db.url, 1), 2).unwrap(), &mut connect(&db.url).await);
+    holder.batch_execute("BEGIN; UPDATE item SET stock = 5 WHERE id = 1").await.unwrap();
+    let blocked = [1, 2].map(|order| submit(&shop, 1, sell(order, 1)));
+    assert_eq!(shop.modify_async(2, |_| {}).await.unwrap().version, 2);
+    assert_matches!(shop.modify_async(1, |_| {}).await, Err(Error::LockUnavailable(_)));
+    holder.batch_execute("COMMIT").await.unwrap();
+    assert_eq!(blocked.map(|call| block_on(call).unwrap().stock), [4, 3]);
+}
+
+#[scenario]
+async fn an_insert_that_waits_for_a_lock_holds_up_only_its_own_call() {
+    if KIND == Kind::Sqlite {
+        return;
+    }
+    let db = shop(1, 10);
+    let (shop, holder) = (Shop::new(new_pool(&db.url, 1)).unwrap(), &mut connect(&db.url).await);
+    holder.batch_execute("BEGIN; INSERT INTO orders VALUES (1, 1, 1)").await.unwrap();
+    let (resume, _first) = stall(&shop, 1);
+    let [waiting, free] = [1, 2].map(|order| submit(&shop, 1, sell(order, 1)));
+    drop(resume);
+    assert_eq!(block_on(free).unwrap().stock, 9);
+    holder.batch_execute("ROLLBACK").await.unwrap();
+    assert_eq!(block_on(waiting).unwrap().stock, 8);
+}
+
+#[scenario]
+async fn a_trigger_that_always_adds_one_gives_no_two_callers_the_same_version() {
+    let db = shop(1, 10);
+    db.run(KIND.pick(
+        "CREATE TRIGGER t AFTER UPDATE OF stock ON item BEGIN UPDATE item SET version = OLD.version + 1; END",
+        "CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN NEW.version := OLD.version + 1; RETURN NEW; END $$;
+         CREATE TRIGGER t BEFORE UPDATE ON item FOR EACH ROW EXECUTE FUNCTION f()",
+        "CREATE TRIGGER t BEFORE UPDATE ON item FOR EACH ROW SET NEW.version = OLD.version + 1",
+    ));
+    let shop = Shop::new(new_pool(&db.url, 1)).unwrap();
+    let (resume, _first) = stall(&shop, 1);
+    let calls = [1, 2, 3].map(|order| submit(&shop, 1, sell(order, 1)));
+    drop(resume);
+    assert_eq!(calls.map(|call| block_on(call).unwrap().version), [2, 3, 4]);
+    assert_eq!(load(&mut connect(&db.url).await, 1).await, Item { version: 4, ..Item::new(1, 7) });
+}

@@ -37,7 +37,7 @@ impl Store<Total, ()> for Memory {
         &mut self,
         jobs: &mut [Job<Total, ()>],
         verdicts: &mut Vec<Verdict<Total>>,
-        _: bool,
+        _: Option<Duration>,
     ) -> Result<(), Error> {
         self.largest_batch.fetch_max(jobs.len(), SeqCst);
         let mut row = Total(self.total.load(SeqCst));

@@ -53,6 +53,16 @@ pub async fn call(conn: &mut Conn, op: Op, side: Side, key: i64, random: &mut fa
             });
             purchase.await.unwrap();
         }
+        Side::OneStatement => {
+            let sale = diesel::sql_query(
+                "WITH sold AS (UPDATE products SET quantity = quantity - 1, version = version + 1 \
+                 WHERE id = $1 AND quantity >= 1 RETURNING id) INSERT INTO orders SELECT $2, id, 1 FROM sold",
+            );
+            assert_eq!(
+                sale.bind::<BigInt, _>(key).bind::<BigInt, _>(order(key).id).execute(conn).await,
+                Ok(1)
+            );
+        }
         _ => {
             let mut ceiling = Duration::from_micros(500);
             while by_hand(conn, op == Op::Sale, side, key).await.optional().unwrap().is_none() {

@@ -120,8 +120,12 @@ async fn keep_calling(
             Some(conn) => call(conn, &workload, side, &mut caller).await,
         }
         tally.calls += calls as i64;
+        if workload.callers == 1 || Instant::now() <= until {
+            tally.timed_calls += calls as i64;
+        }
         tally.latencies.push(start.elapsed());
     }
+    tally.left = caller.rows.iter().filter(|row| row.id >= EXTRA).count() as i64;
     tally
 }
 
@@ -172,7 +176,7 @@ impl Bench {
             format!("SUM(1000000000 - quantity + {views}) FROM {table} WHERE {counted}"),
             format!("SUM({versions}) FROM {table} WHERE {counted}"),
             "COUNT(*) FROM orders".into(),
-            format!("COUNT(*) FROM products WHERE id >= {EXTRA} AND quantity = 0"),
+            format!("COUNT(*) FROM products WHERE id >= {EXTRA}"),
         ];
         for (total, query) in totals.iter_mut().zip(queries) {
             let query = format!("CAST((SELECT {query}) AS {})", KIND.pick("INTEGER", "BIGINT", "SIGNED"));
@@ -195,11 +199,12 @@ impl Bench {
             })
             .collect();
         let mut tally: Tally = callers.into_iter().map(|join| join()).sum();
-        tally.time = if workload.callers == 1 { tally.latencies.iter().sum() } else { start.elapsed() };
+        tally.time = if workload.callers == 1 { tally.latencies.iter().sum() } else { length };
 
         let after = self.totals(workload.op).await;
-        let expected: Vec<_> =
+        let mut expected: Vec<_> =
             before.iter().zip(workload.op.effect()).map(|(total, each)| total + each * tally.calls).collect();
+        expected[3] += tally.left;
         assert_eq!(
             after[..],
             expected,
@@ -220,11 +225,15 @@ impl Bench {
 
     /// Finds each side's best pool size, which also warms it up, and then times the sides in alternation.
     async fn measure(&mut self, workload: &Workload) -> Vec<Measured> {
-        let unit = crate::report::slice_length() * if workload.callers > 1 { 2 } else { 1 };
+        let unit = crate::report::slice_length()
+            * if workload.distant { 3 } else { 1 }
+            * if workload.callers > 1 { 2 } else { 1 };
         let mut sides = Vec::new();
         self.totals = None;
-        for &side in workload.sides.iter().filter(|&&side| {
-            side != Side::PlainReturning || (KIND == Kind::Sqlite && rival::returns(workload.op))
+        for &side in workload.sides.iter().filter(|&&side| match side {
+            Side::PlainReturning => KIND == Kind::Sqlite && rival::returns(workload.op),
+            Side::OneStatement => KIND == Kind::Postgres,
+            _ => true,
         }) {
             let most = if side == Side::Combiner { 1 } else { workload.callers };
             let mut best = (0.0, 1);

@@ -184,6 +184,21 @@ pub async fn call(
                 .load(conn)
                 .await?,
         ),
+        Op::Batch(size) if side == Side::SetBased => {
+            let mut rows: Vec<_> = caller.rows.drain(..size).collect();
+            rows.sort_by_key(|row| row.id);
+            let all = conn.transaction(async move |conn| {
+                let batch =
+                    table.filter(id.eq_any(rows.iter().map(|row| row.id).collect::<Vec<_>>())).order(id);
+                let versions: Vec<i64> = locking!(batch.clone().select(version)).load(conn).await?;
+                assert!(rows.iter().map(|row| row.version).eq(versions));
+                rows.iter_mut()
+                    .for_each(|row| (row.quantity, row.version) = (row.quantity - 1, row.version + 1));
+                diesel::update(table).set(&rows).execute(conn).await?;
+                if KIND.is_innodb() { Ok(rows) } else { batch.select(Product::as_select()).load(conn).await }
+            });
+            caller.rows.extend(all.await?);
+        }
         Op::Batch(_) | Op::BatchWide(_) | Op::DeleteBatch(_) => {
             let all = conn.transaction(async move |conn| {
                 for _ in 0..op.rows() {

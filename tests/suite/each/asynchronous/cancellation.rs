@@ -118,3 +118,19 @@ async fn the_futures_can_be_spawned() {
     });
     assert_eq!(task.await.unwrap().unwrap(), 3);
 }
+
+#[scenario]
+async fn a_combiner_on_bb8_gives_its_connection_back_as_it_was() {
+    let db = shop(1, 0);
+    let pool = bb8::Pool::builder()
+        .max_size(1)
+        .build(AsyncDieselConnectionManager::<Conn>::new(&db.url))
+        .await
+        .unwrap();
+    let setting = KIND.pick("0", "current_setting('lock_timeout')", "@@innodb_lock_wait_timeout");
+    let before = ask(&mut pool.get().await.unwrap(), setting).await;
+    let combiner = diesel_lock::Combiner::<Item, _>::new(pool.clone()).unwrap();
+    let task = tokio::spawn(async move { combiner.modify_async(1, |item| item.stock += 1).await });
+    assert_eq!(task.await.unwrap().unwrap().stock, 1);
+    assert_eq!(ask(&mut pool.get().await.unwrap(), setting).await, before);
+}
