@@ -1,0 +1,50 @@
+//! The `diesel-lock` command, which writes Diesel migrations.
+
+mod directory;
+mod version;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use self::directory::Directory;
+
+/// Writes the Diesel migrations that diesel-lock needs. It never connects to a database.
+#[derive(Parser)]
+#[command(name = "diesel-lock", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    directory: Directory,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Give a table a version column, and triggers that make every writer advance it
+    Migration(version::Options),
+}
+
+fn run(Arguments { command, directory }: Arguments) -> anyhow::Result<String> {
+    match command {
+        Command::Migration(options) => {
+            let scripts = options.scripts()?;
+            Ok(directory.write(&scripts.name, &scripts.up, &scripts.down)? + &options.advice())
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    match run(Arguments::parse()) {
+        Ok(message) => {
+            // The files are written, whether or not someone still reads this.
+            drop(std::io::stdout().write_all(message.as_bytes()));
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
