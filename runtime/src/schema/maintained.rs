@@ -1,0 +1,71 @@
+//! Finds the columns that a trigger sets, by reading its source.
+
+/// Whether a trigger's body gives `column` a value that does not come from the one being written.
+///
+/// That leaves out a trigger such as `NEW.email = lower(NEW.email)`, whose column the model must go on writing.
+pub(super) fn sets(body: &str, table: &str, column: &str) -> bool {
+    let (body, table, column) = (body.to_lowercase(), table.to_lowercase(), column.to_lowercase());
+    let words = words(&body);
+    words.split(|&word| word == ";").any(|statement| {
+        // SQLite's triggers cannot assign to NEW, and update their own table.
+        let rewrites = statement.windows(3).any(|words| words == ["update", &table, "set"]);
+        (0..statement.len()).any(|at| {
+            let value = match &statement[at..] {
+                ["begin" | "then" | "else" | "set" | ",", "new", ".", name, "=" | ":", value @ ..]
+                    if *name == column =>
+                {
+                    value
+                }
+                ["new", ".", name, "=" | ":", value @ ..] if at == 0 && *name == column => value,
+                ["set" | ",", name, "=", value @ ..] if rewrites && *name == column => value,
+                _ => return false,
+            };
+            let value = value.split(|&word| word == "where").next().unwrap_or_default();
+            !(0..value.len()).any(|at| value[at] == column && !value[..at].ends_with(&["old", "."]))
+        })
+    })
+}
+
+/// Splits SQL into names, without their quotes, and signs. Comments and strings are dropped.
+fn words(mut sql: &str) -> Vec<&str> {
+    let mut words = Vec::new();
+    while let Some(first) = sql.chars().next() {
+        let until = |start: usize, end: &str| sql[start..].split_once(end).unwrap_or((&sql[start..], ""));
+        let is_name = |letter: char| letter == '_' || letter.is_alphanumeric();
+        let (word, rest) = match first {
+            '-' if sql.starts_with("--") => ("", until(2, "\n").1),
+            '/' if sql.starts_with("/*") => ("", until(2, "*/").1),
+            '\'' => ("", until(1, "'").1),
+            '"' | '`' => until(1, &sql[..1]),
+            '[' => until(1, "]"),
+            _ if is_name(first) => sql.split_at(sql.find(|letter| !is_name(letter)).unwrap_or(sql.len())),
+            _ => sql.split_at(first.len_utf8()),
+        };
+        words.extend(Some(word).filter(|word| !word.trim().is_empty()));
+        sql = rest;
+    }
+    words
+}
+
+#[cfg(test)]
+mod tests {
+    use super::sets;
+
+    #[test]
+    fn only_an_assignment_that_ignores_the_written_value_counts() {
+        for (body, expected) in [
+            ("BEGIN NEW.at := now(); RETURN NEW; END", true),
+            ("BEGIN x := 1; -- it's time\n new.\"at\" = now(); END", true),
+            ("IF NEW.at IS NOT DISTINCT FROM OLD.at THEN NEW.at := now(); END IF;", true),
+            ("SET NEW.other = 1, NEW.`at` = OLD.at + 1", true),
+            ("BEGIN UPDATE [T] SET at = CURRENT_TIMESTAMP WHERE id = NEW.id AND at IS NEW.at; END", true),
+            ("BEGIN UPDATE parent SET at = CURRENT_TIMESTAMP; END", false),
+            ("BEGIN UPDATE t SET at = trim(at); END", false),
+            ("BEGIN IF NEW.at = OLD.at THEN RAISE 'then new.at = 1'; END IF; END", false),
+            ("BEGIN NEW.at := lower(NEW.at); /* ; NEW.at := 1 */ END", false),
+            ("BEGIN NEW.attempts := 1; é \"", false),
+        ] {
+            assert_eq!(sets(body, "t", "at"), expected, "{body}");
+        }
+    }
+}

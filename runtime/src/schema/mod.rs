@@ -1,0 +1,179 @@
+//! Compares a model with its table in a live database.
+
+mod catalog;
+mod check;
+mod fixes;
+mod maintained;
+
+use std::fmt;
+
+use crate::model::embed::Columns;
+
+traits! {
+    /// Checks that the database can keep the promises that the model's calls make.
+    pub trait SchemaDsl / AsyncSchemaDsl {
+        /// Compares the model with its table and the connection's settings, for a test or for start-up.
+        ///
+        /// It changes nothing. To find versions near their maximum it reads the table once for each version.
+        fn check_schema / check_schema_async [] (conn: &mut C) -> Report
+        where [] {
+            conn, Self::LAYOUT.settings, check::check, layout = Self::LAYOUT, lookups = Vec::new()
+        }
+
+        /// As `check_schema`, and also that each of a tuple of columns by which rows are locked starts an index.
+        fn check_schema_with_lookups / check_schema_with_lookups_async [L] (conn: &mut C, _lookups: L) -> Report
+        where [L: Columns + diesel::AppearsOnTable<Self::Table> + Send] {
+            conn, Self::LAYOUT.settings, check::check, layout = Self::LAYOUT, lookups = names::<L>()
+        }
+    }
+}
+
+fn names<L: Columns>() -> Vec<&'static str> {
+    let mut names = Vec::new();
+    L::each(&mut |_, name| names.push(name));
+    names
+}
+
+/// What `check_schema` found. It prints as a list of problems, each with the SQL that mends it.
+#[derive(Clone, PartialEq, Eq)]
+#[must_use = "a problem is a finding and no error; `into_result` makes it one"]
+#[non_exhaustive]
+pub struct Report {
+    /// The model's table.
+    pub table: &'static str,
+    /// The findings, in the order in which to run their fixes.
+    pub findings: Vec<Finding>,
+}
+
+/// One problem, and what to do about it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Finding {
+    /// What is wrong.
+    pub problem: Problem,
+    /// The statements that mend it. Where SQL cannot, the problem's text says what does.
+    pub fix: Option<String>,
+}
+
+/// A way in which a table or a connection does not suit a model.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Problem {
+    /// The table does not exist, or the account cannot see it.
+    MissingTable,
+    /// The table lacks this version column.
+    MissingVersion(&'static str),
+    /// This version column allows NULL.
+    NullableVersion(&'static str),
+    /// In this column, some row has used nine tenths of what the column or 2^53 allows.
+    ExhaustedVersion(&'static str),
+    /// In this column, some row has used nine tenths of what the model's field can hold. The column is wider.
+    NarrowField(&'static str),
+    /// No trigger makes other programs advance the version.
+    MissingTrigger,
+    /// The trigger of this name does not fire.
+    DisabledTrigger(String),
+    /// The trigger of this name was made for other columns, or other roles of them.
+    OutdatedTrigger(String),
+    /// No unique index covers the model's key.
+    KeyNotUnique,
+    /// A new row can get the key and the version of a deleted one.
+    ReusableKeys,
+    /// Rows are locked by this column, and no index starts with it.
+    UnindexedLookup(&'static str),
+    /// The table has this storage engine, which has no transactions.
+    NoTransactions(String),
+    /// The connection has `autocommit = 0`.
+    AutocommitOff,
+    /// The database maintains this column, and the model writes it.
+    MaintainedColumn(&'static str),
+    /// The connection cannot write.
+    ReadOnly,
+}
+
+impl Report {
+    /// Makes a report with findings an error, for `?` or `unwrap`.
+    pub fn into_result(self) -> Result<(), Self> {
+        if self.findings.is_empty() { Ok(()) } else { Err(self) }
+    }
+
+    /// The problems, without their fixes.
+    pub fn problems(&self) -> impl Iterator<Item = &Problem> {
+        self.findings.iter().map(|finding| &finding.problem)
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let table = self.table;
+        match self.findings.len() {
+            0 => write!(f, "`{table}` suits its model")?,
+            1 => write!(f, "`{table}` has 1 problem:")?,
+            count => write!(f, "`{table}` has {count} problems:")?,
+        }
+        for (number, finding) in (1..).zip(&self.findings) {
+            write!(f, "\n\n{number}. {}", finding.problem)?;
+            if let Some(fix) = &finding.fix {
+                f.write_str(" To mend it:\n")?;
+                fix.lines().filter(|line| !line.is_empty()).try_for_each(|line| write!(f, "\n    {line}"))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The same as `Display`, because this is what `unwrap` and a failing `main` print.
+impl fmt::Debug for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Report {}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::MissingTable => {
+                f.write_str("The table does not exist, or this account cannot see it. Run your migrations.")
+            }
+            Self::MissingVersion(column) => write!(f, "The version column `{column}` is missing."),
+            Self::NullableVersion(column) => {
+                write!(f, "The version column `{column}` allows NULL, and such a row cannot be loaded.")
+            }
+            Self::ExhaustedVersion(column) => write!(f, "A row's `{column}` is near its maximum."),
+            Self::NarrowField(column) => {
+                write!(f, "A row's `{column}` is near or above the maximum of the model's field. Widen the field.")
+            }
+            Self::MissingTrigger => f.write_str(
+                "No trigger advances the version, so a save can overwrite what another program wrote. (MySQL and \
+                 MariaDB show triggers only to accounts with the TRIGGER privilege.)",
+            ),
+            Self::DisabledTrigger(name) => write!(f, "The trigger `{name}` is disabled."),
+            Self::OutdatedTrigger(name) => {
+                write!(f, "The trigger `{name}` was made for other versions, counters or columns than the model has.")
+            }
+            Self::KeyNotUnique => f.write_str("No unique index covers the key, so a save can write several rows."),
+            Self::ReusableKeys => {
+                f.write_str("A new row can get the key and version of a deleted one, whose copies then overwrite it.")
+            }
+            Self::UnindexedLookup(column) => {
+                write!(f, "No index starts with `{column}`, so a lock by it scans the table. InnoDB locks all it scans.")
+            }
+            Self::NoTransactions(engine) => {
+                write!(f, "The storage engine {engine} has no transactions, so its row locks hold nothing.")
+            }
+            Self::AutocommitOff => {
+                f.write_str("The connection has autocommit off, so a save outside a transaction is never committed.")
+            }
+            Self::MaintainedColumn(column) => write!(
+                f,
+                "The database maintains `{column}`, and a save would write its old value. Mark the field \
+                 `#[diesel(skip_update)]`."
+            ),
+            Self::ReadOnly => {
+                f.write_str("The connection is read-only, as that to a replica is. Save and lock on the primary.")
+            }
+        }
+    }
+}
