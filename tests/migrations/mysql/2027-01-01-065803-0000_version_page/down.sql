@@ -1,0 +1,6 @@
+DROP TRIGGER IF EXISTS `diesel_lock_update_page`;
+DROP TRIGGER IF EXISTS `diesel_lock_insert_page`;
+
+ALTER TABLE `page` DROP COLUMN `body_version`;
+
+ALTER TABLE `page` DROP COLUMN `version`;
