@@ -122,3 +122,23 @@ async fn s12_saves_beside_a_managed_updated_at() {
         assert!(site.version(1) > row.version);
     }
 }
+
+#[scenario]
+async fn a_combiner_and_another_program_lose_none_of_each_others_writes() {
+    let site = adopted(KIND);
+    let combiner = diesel_lock::Combiner::<Book, _>::new(new_pool(&site.db.url, 1)).unwrap();
+    let mut buyers = Vec::new();
+    for _ in 0..4 {
+        let combiner = combiner.clone();
+        buyers.push(spawn(async move || {
+            for _ in 0..10 {
+                combiner.modify_async(1, |book| book.stock += 1).await.unwrap();
+            }
+        }));
+    }
+    let updates = "UPDATE book SET stock = stock + 1 WHERE id = 1;".repeat(20);
+    site.outside(&format!("{} {updates} SELECT 1", KIND.pick("PRAGMA busy_timeout = 20000;", "", "")));
+    buyers.into_iter().for_each(|buyer| buyer.join().unwrap());
+    combiner.shutdown_async().await;
+    assert_eq!([site.number("SELECT stock FROM book WHERE id = 1"), site.version(1)], [70, 61]);
+}
