@@ -57,8 +57,10 @@ impl Plan {
     /// Gives the row's version those of these columns that have no role yet.
     pub fn guard_the_rest<'a>(&mut self, columns: impl Iterator<Item = &'a str>) {
         for column in columns {
-            if !self.columns().any(|known| self.family.same_name(known, column)) {
-                self.versions[0].guards.push(column.into());
+            if !self.columns().any(|known| self.family.same_name(known, column))
+                && let Some(row_version) = self.versions.first_mut()
+            {
+                row_version.guards.push(column.into());
             }
         }
     }
@@ -71,7 +73,7 @@ impl Plan {
 
     /// The columns that can change without the row's version.
     pub fn exempt(&self) -> Vec<&String> {
-        let groups = self.versions[1..].iter().flat_map(|it| [&it.column].into_iter().chain(&it.guards));
+        let groups = self.versions.iter().skip(1).flat_map(|it| [&it.column].into_iter().chain(&it.guards));
         groups.chain(&self.counters).collect()
     }
 

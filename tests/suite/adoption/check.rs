@@ -10,6 +10,7 @@ use super::*;
 on_every_database! {
     a_legacy_table_is_mended_by_the_printed_sql,
     a_missing_table_is_one_finding,
+    only_integer_versions_need_triggers,
     a_nullable_version,
     a_version_near_its_maximum,
     a_trigger_that_is_dropped_or_disabled,
@@ -76,6 +77,30 @@ fn a_legacy_table_is_mended_by_the_printed_sql(kind: Kind) {
 
 fn a_missing_table_is_one_finding(kind: Kind) {
     assert_problems(&Site::new(kind, "SELECT 1").check::<Book>(), &[Problem::MissingTable]);
+}
+
+fn only_integer_versions_need_triggers(kind: Kind) {
+    table! { book { id -> BigInt, stock -> Integer, updated_at -> Timestamp } }
+    #[derive(Queryable, Selectable, Versioned)]
+    #[diesel(table_name = book)]
+    #[lock(pessimistic)]
+    struct Unversioned {
+        id: i64,
+        stock: i32,
+    }
+    #[derive(Queryable, Selectable, Versioned)]
+    #[diesel(table_name = book)]
+    struct Stamped {
+        id: i64,
+        stock: i32,
+        #[version]
+        updated_at: chrono::NaiveDateTime,
+    }
+    let site = Site::new(kind, LEGACY);
+    assert_problems(&site.check::<Unversioned>(), &[]);
+    assert_problems(&site.check::<Stamped>(), &[Problem::MissingVersion("updated_at")]);
+    manage_updated_at(&site, "book");
+    assert_problems(&site.check::<Stamped>(), &[]);
 }
 
 fn a_nullable_version(kind: Kind) {

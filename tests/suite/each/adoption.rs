@@ -27,12 +27,19 @@ async fn c10_a_write_in_plain_sql_makes_a_copy_stale() {
 async fn s10_a_row_that_took_the_key_of_a_deleted_one_refuses_its_copy() {
     let site = adopted(KIND);
     let conn = &mut connect(&site.db.url).await;
-    let (again, replace) = ("DELETE FROM book WHERE id = 1; INSERT", KIND.pick("REPLACE", "TRUNCATE book; INSERT", "REPLACE"));
+    let (again, replace) =
+        ("DELETE FROM book WHERE id = 1; INSERT", KIND.pick("REPLACE", "TRUNCATE book; INSERT", "REPLACE"));
     for verb in [again, replace, again] {
         for carries_version in [false, true] {
             let copy = load_book(conn, 1).await;
-            let (column, value) = if carries_version { (", version", format!(", {}", copy.version)) } else { ("", String::new()) };
-            site.outside(&format!("{verb} INTO book (id, title, stock{column}) VALUES (1, 'other', 0{value})"));
+            let (column, value) = if carries_version {
+                (", version", format!(", {}", copy.version))
+            } else {
+                ("", String::new())
+            };
+            site.outside(&format!(
+                "{verb} INTO book (id, title, stock{column}) VALUES (1, 'other', 0{value})"
+            ));
             assert_matches!(copy.update_optimistic_async(conn).await, Err(Error::Stale { .. }));
         }
     }
