@@ -44,12 +44,14 @@ mod driver;
 mod error;
 #[cfg(feature = "http")]
 mod http;
+pub mod migration;
 mod model;
 mod observe;
 mod ops;
 #[cfg(any(feature = "r2d2", feature = "deadpool", feature = "bb8"))]
 mod pool;
 mod retry;
+pub mod schema;
 mod session;
 mod sql;
 mod tag;
@@ -109,6 +111,9 @@ pub use self::version::{Xid, Xmin};
 
 /// The derive, and the traits that hold the calls.
 pub mod prelude {
+    #[cfg(feature = "async")]
+    pub use crate::schema::AsyncSchemaDsl;
+    pub use crate::schema::SchemaDsl;
     #[cfg(feature = "async")]
     pub use crate::{AsyncBatchDsl, AsyncGuardDsl, AsyncLockDsl, AsyncModifyDsl, AsyncSaveDsl};
     pub use crate::{BatchDsl, GuardDsl, LockDsl, ModifyDsl, SaveDsl, Versioned};

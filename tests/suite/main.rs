@@ -2,6 +2,7 @@
 
 #![allow(clippy::duplicate_mod, reason = "each kind of connection compiles the same files")]
 
+mod adoption;
 mod models;
 mod odd_models;
 mod tags;

@@ -6,8 +6,9 @@ macro_rules! run {
         $(let $arg = $value;)*
         let driver = $crate::driver::blocking::Blocking($conn);
         let mut session = $crate::session::Session::new(driver, $table, $settings);
-        let call = $crate::observe::call($name, session.table, $op(&mut session $(, $arg)*));
-        futures_lite::future::block_on(call)
+        let table = session.table;
+        let call = std::pin::pin!($op(&mut session $(, $arg)*));
+        futures_lite::future::block_on($crate::observe::call($name, table, call))
     }};
     (asynchronous, $name:expr, $table:expr, $conn:ident, $settings:expr, $op:path $(, $arg:ident = $value:expr)*) => {{
         let (table, settings) = ($table, $settings);
@@ -15,7 +16,7 @@ macro_rules! run {
             $(let $arg = $value;)*
             let driver = $crate::driver::asynchronous::Async::new($conn);
             let mut session = $crate::session::Session::new(driver, table, settings);
-            let result = $crate::observe::call($name, table, $op(&mut session $(, $arg)*)).await;
+            let result = $crate::observe::call($name, table, std::pin::pin!($op(&mut session $(, $arg)*))).await;
             $crate::driver::Driver::finish(&mut session.driver);
             result
         }

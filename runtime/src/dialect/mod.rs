@@ -30,6 +30,10 @@ pub trait Backend:
     fn integer<'r>(row: &impl Row<'r, Self>, index: usize) -> deserialize::Result<i32>;
     #[doc(hidden)]
     fn bind_integer(value: i64) -> Node<'static, Self>;
+    #[doc(hidden)]
+    fn text<'r>(row: &impl Row<'r, Self>, index: usize) -> deserialize::Result<String>;
+    #[doc(hidden)]
+    fn bind_text(value: String) -> Node<'static, Self>;
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -115,6 +119,17 @@ macro_rules! backend {
 
             fn bind_integer(value: i64) -> $crate::sql::Node<'static, Self> {
                 Box::new(diesel::IntoSql::into_sql::<diesel::sql_types::BigInt>(value))
+            }
+
+            fn text<'r>(
+                row: &impl diesel::row::Row<'r, Self>,
+                index: usize,
+            ) -> diesel::deserialize::Result<String> {
+                row.get_value::<diesel::sql_types::Text, _, _>(index)
+            }
+
+            fn bind_text(value: String) -> $crate::sql::Node<'static, Self> {
+                Box::new(diesel::IntoSql::into_sql::<diesel::sql_types::Text>(value))
             }
         }
     };

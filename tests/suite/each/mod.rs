@@ -2,6 +2,7 @@
 
 mod support;
 
+mod adoption;
 mod batches;
 mod combiner;
 mod derive;
