@@ -20,7 +20,8 @@ struct TwoTables {
 #[derive(Versioned)]
 struct Unnamed(#[diesel(column_name = id)] i64, i64);
 
-#[derive(Queryable, Versioned)]
+#[derive(Identifiable, Versioned)]
+#[allow(deprecated)]
 #[table_name = "items"]
 struct OldSpelling {
     id: i64,

@@ -17,6 +17,8 @@ pub(super) struct Catalog {
     pub triggers: Vec<Trigger>,
     /// The storage engine, if it has no transactions.
     pub weak_engine: Option<String>,
+    /// The tables that inherit from this one and have no update trigger of ours.
+    pub unguarded_children: Vec<String>,
     pub autocommit: bool,
     pub read_only: bool,
 }
@@ -126,6 +128,13 @@ const WEAK_ENGINE: &str = "SELECT t.engine FROM information_schema.tables AS t
 /// The names differ between the servers and their releases, and only SHOW puts up with an unknown one.
 const INNODB_SETTINGS: &str = "SHOW VARIABLES WHERE Variable_name IN
     ('autocommit', 'read_only', 'innodb_read_only', 'transaction_read_only', 'tx_read_only')";
+/// A partition gets its parent's triggers, and any other child does not.
+const UNGUARDED_CHILDREN: &str = concat!(
+    "SELECT relname::text FROM pg_inherits JOIN pg_class ON pg_class.oid = inhrelid WHERE NOT relispartition
+    AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = inhrelid AND starts_with(tgname, 'diesel_lock_update'))
+    AND inhparent = ",
+    postgres_table!()
+);
 const POSTGRES_READ_ONLY: &str = "SELECT 'yes' WHERE current_setting('transaction_read_only') = 'on'";
 
 impl Catalog {
@@ -153,6 +162,7 @@ impl Catalog {
             indexes: indexes(&ask(session, table, queries.indexes).await?),
             triggers: triggers.collect(),
             weak_engine: None,
+            unguarded_children: Vec::new(),
             autocommit: true,
             read_only: false,
         };
@@ -163,7 +173,9 @@ impl Catalog {
                 catalog.read_only = write.is_err_and(|error| error.to_string().contains("readonly database"));
             }
             Family::Postgres => {
-                catalog.read_only = !ask(session, table, POSTGRES_READ_ONLY).await?.is_empty()
+                catalog.read_only = !ask(session, table, POSTGRES_READ_ONLY).await?.is_empty();
+                let children = ask(session, table, UNGUARDED_CHILDREN).await?;
+                catalog.unguarded_children = children.into_iter().map(|[child, ..]| child).collect();
             }
             Family::InnoDb => {
                 catalog.weak_engine =

@@ -156,6 +156,19 @@ impl<'a> Check<'a> {
         self.note(problem, fix);
     }
 
+    /// Whether a trigger of ours compares a column that is gone, or one that PostgreSQL computes only after the
+    /// trigger, so that it always looks changed.
+    fn misnames(&self, trigger: &Trigger) -> bool {
+        let unready = |column: &Column| {
+            self.plan.family == Family::Postgres && column.computed && !self.plan.key.contains(&column.name)
+        };
+        let mut body = trigger.body.to_lowercase();
+        for column in self.catalog.columns.iter().filter(|column| !unready(column)) {
+            body = body.replace(&format!("NEW.{}", self.plan.quote(&column.name)).to_lowercase(), "");
+        }
+        body.contains("new.\"") || body.contains("new.`")
+    }
+
     /// Triggers count, so other kinds of version have none.
     fn triggers(&mut self) {
         let layout = self.layout;
@@ -163,6 +176,9 @@ impl<'a> Check<'a> {
             || !layout.versions.iter().all(|it| matches!(it.advance, Advance::ByOne { .. }))
         {
             return;
+        }
+        for child in &self.catalog.unguarded_children {
+            self.note(Problem::UnguardedChild(child.clone()), None);
         }
         // The layout does not say which columns an embedded struct brings into a group.
         let known = !layout.data.iter().any(|field| field.column == EMBEDDED && field.slot > 0);
@@ -173,7 +189,9 @@ impl<'a> Check<'a> {
                 (None, Event::Update) => Problem::MissingTrigger,
                 (None, Event::Insert) if fresh_keys => continue,
                 (None, Event::Insert) => Problem::ReusableKeys,
-                (Some(trigger), Event::Update) if !self.model.is_followed_by(&trigger.body) => {
+                (Some(trigger), Event::Update)
+                    if !self.model.is_followed_by(&trigger.body) || self.misnames(trigger) =>
+                {
                     Problem::OutdatedTrigger(trigger.name.clone())
                 }
                 (Some(trigger), Event::Insert) if !self.model.is_started_by(&trigger.body) => {

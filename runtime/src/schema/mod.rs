@@ -75,6 +75,8 @@ pub enum Problem {
     DisabledTrigger(String),
     /// The trigger of this name was made for other columns, or other roles of them.
     OutdatedTrigger(String),
+    /// This table inherits from the model's, whose triggers do not fire for its rows.
+    UnguardedChild(String),
     /// No unique index covers the model's key.
     KeyNotUnique,
     /// A new row can get the key and the version of a deleted one.
@@ -153,6 +155,10 @@ impl fmt::Display for Problem {
             Self::OutdatedTrigger(name) => {
                 write!(f, "The trigger `{name}` was made for other versions, counters or columns than the model has.")
             }
+            Self::UnguardedChild(child) => write!(
+                f,
+                "`{child}` inherits from the table but not its triggers. Write a migration for it with `--existing`."
+            ),
             Self::KeyNotUnique => f.write_str("No unique index covers the key, so a save can write several rows."),
             Self::ReusableKeys => {
                 f.write_str("A new row can get the key and version of a deleted one, whose copies then overwrite it.")

@@ -15,6 +15,8 @@ on_every_database! {
     a_version_near_its_maximum,
     a_trigger_that_is_dropped_or_disabled,
     a_trigger_for_other_columns,
+    a_trigger_that_names_a_dropped_or_generated_column,
+    a_child_table_without_triggers,
     a_renamed_table_keeps_its_triggers,
     a_key_that_is_not_unique,
     keys_that_can_be_reused,
@@ -258,4 +260,30 @@ fn an_sqlite_file_that_is_opened_read_only() {
     let conn =
         &mut <SqliteConnection as Connection>::establish(&format!("file:{}?mode=ro", site.db.url)).unwrap();
     assert_problems(&Book::check_schema(conn).unwrap(), &[Problem::ReadOnly]);
+}
+
+fn a_trigger_that_names_a_dropped_or_generated_column(kind: Kind) {
+    // SQLite refuses to drop a column that a trigger names.
+    let dropped = (kind != Kind::Sqlite).then_some(("INTEGER", "ALTER TABLE book DROP COLUMN extra"));
+    let generated =
+        (kind == Kind::Postgres).then_some(("INTEGER GENERATED ALWAYS AS (stock * 2) STORED", "SELECT 1"));
+    for (definition, afterwards) in dropped.into_iter().chain(generated) {
+        let site = Site::new(kind, &format!("{BOOK}, hits INTEGER, extra {definition})"));
+        site.migrate(
+            &Migration::new("book").counters(["hits"]).columns(["id", "title", "stock", "hits", "extra"]),
+        );
+        site.outside(afterwards);
+        assert_mended!(site, Book, [Problem::OutdatedTrigger("diesel_lock_update_book".into())]);
+    }
+}
+
+fn a_child_table_without_triggers(kind: Kind) {
+    if kind != Kind::Postgres {
+        return;
+    }
+    let site = with_version(kind, "BIGINT NOT NULL", ColumnType::BigInt, "1");
+    site.outside("CREATE TABLE novel () INHERITS (book)");
+    assert_problems(&site.check::<Book>(), &[Problem::UnguardedChild("novel".into())]);
+    site.migrate(&Migration::new("novel").existing("version", ColumnType::BigInt));
+    assert_problems(&site.check::<Book>(), &[]);
 }
