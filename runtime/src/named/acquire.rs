@@ -1,0 +1,124 @@
+//! Takes a lock and its fence, and gives both up again.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use super::database::{Database, fence};
+use super::lease::{Lease, Outage};
+use super::{Answer, background, locked, name};
+use crate::Error;
+
+/// The locks of one owner, by key.
+pub(super) type Owned = Mutex<HashMap<String, Weak<Hold>>>;
+
+/// Owns a claim from before its first request, so that a cancelled acquisition is released like any other.
+pub(super) struct Hold {
+    pub lease: Arc<Lease>,
+    /// What the fence was stamped with.
+    pub token: Option<String>,
+    /// Whether dropping this waits for the store.
+    pub blocking: bool,
+    pub owner: Option<Arc<Owned>>,
+    /// Whether the store may have something of the claim.
+    stored: bool,
+}
+
+impl Hold {
+    pub async fn acquire(lease: Arc<Lease>, database: Option<&Arc<dyn Database>>) -> Result<Self, Error> {
+        let mut hold = Self { lease, token: None, blocking: false, owner: None, stored: false };
+        let mut result = hold.take().await;
+        if let (Ok(()), Some(database)) = (&result, database) {
+            result = hold.fence(database).await;
+        }
+        if matches!(result, Err(Error::Busy)) && hold.stored {
+            drop(hold.release().await);
+        }
+        result.map(|()| hold)
+    }
+
+    async fn take(&mut self) -> Result<(), Error> {
+        let (mut outage, mut unsure) = (Outage::new(), false);
+        loop {
+            self.stored = true;
+            let patience = match self.lease.ask().await {
+                Ok(Answer::Granted(_)) => return Ok(()),
+                Ok(answer) => {
+                    self.stored = unsure || answer == Answer::Queued;
+                    self.lease.claim.patience()
+                }
+                Err(error) => {
+                    unsure = true;
+                    self.bear(&mut outage, Error::Store(error)).await?;
+                    continue;
+                }
+            };
+            if patience.is_zero() {
+                return Err(Error::Busy);
+            }
+            self.lease.wait().await;
+            outage = Outage::new();
+        }
+    }
+
+    /// Shuts out all earlier holders. This waits for any transaction of theirs that is still open.
+    async fn fence(&mut self, database: &Arc<dyn Database>) -> Result<(), Error> {
+        let mut outage = Outage::new();
+        while !self.lease.remaining().is_zero() {
+            if self.token.is_some() {
+                return Ok(());
+            }
+            // A stamp that failed may still land, after a later holder's. It must not let us back in then.
+            let token = name::random_id();
+            let stamp = fence::stamp(database.clone(), self.lease.claim.key().into(), token.clone());
+            match self.lease.in_turn(Box::pin(stamp)).await {
+                Ok(true) => self.token = Some(token),
+                Ok(false) if self.lease.claim.patience().is_zero() => return Err(Error::Busy),
+                Ok(false) => {
+                    background::sleep(super::store::poll_pause()).await;
+                    outage = Outage::new();
+                }
+                Err(error) => self.bear(&mut outage, Error::Store(error)).await?,
+            }
+        }
+        Err(Error::Store("the lease ran out before the fence was in place".into()))
+    }
+
+    async fn bear(&self, outage: &mut Outage, error: Error) -> Result<(), Error> {
+        let patience = self.lease.claim.patience();
+        if !outage.is_bearable(patience) {
+            return Err(error);
+        }
+        outage.pause(patience).await;
+        Ok(())
+    }
+
+    pub async fn release(&mut self) -> Result<(), Error> {
+        let lost = self.lease.remaining().is_zero();
+        self.lease.end();
+        self.blocking = false;
+        let held = self.lease.release(Duration::ZERO).await;
+        self.stored = held.is_err();
+        if lost || !held.map_err(Error::Store)? { Err(Error::LockLost) } else { Ok(()) }
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        if let Some(owner) = &self.owner {
+            let (mut owned, key) = (locked(owner), self.lease.claim.key());
+            if owned.get(key).is_some_and(|hold| hold.strong_count() == 0) {
+                owned.remove(key);
+            }
+        }
+        if self.stored && self.blocking {
+            drop(background::block_on(self.release()));
+        }
+        if self.stored {
+            let lease = self.lease.clone();
+            lease.end();
+            // After one lease the store has let go by itself.
+            background::spawn(async move { drop(lease.release(lease.claim.lease()).await) });
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Deletes the rows of names that are no longer in use.
+
+use std::time::Duration;
+
+use super::Statement;
+use crate::api::policy::Settings;
+use crate::driver::Driver;
+use crate::session::{Scope, Session, retried};
+use crate::{Error, LockConnection};
+
+/// For each table: a page of candidates, and a delete that checks again. One DELETE for all would, on InnoDB, lock
+/// the rows that are in use as well.
+const LEASES: [&str; 2] = [
+    "SELECT name, 0 FROM diesel_lock_leases WHERE name > {name} AND expires_at <= {now} ORDER BY name LIMIT 200",
+    "DELETE FROM diesel_lock_leases WHERE name = {name} AND expires_at <= {now}",
+];
+const FENCES: [&str; 2] = [
+    "SELECT name, 0 FROM diesel_lock_fences WHERE name > {name} AND stamped_at <= {now} - {millis} AND NOT EXISTS \
+     (SELECT 1 FROM diesel_lock_leases WHERE diesel_lock_leases.name = diesel_lock_fences.name) \
+     ORDER BY name LIMIT 200",
+    "DELETE FROM diesel_lock_fences WHERE name = {name} AND stamped_at <= {now} - {millis} AND NOT EXISTS \
+     (SELECT 1 FROM diesel_lock_leases WHERE name = {name})",
+];
+
+/// Deletes the leases that have ended, and the fences of names that have no lease and were last acquired at least
+/// `idle` ago. Gives the number of rows deleted.
+///
+/// It can run at any time and never lets an old holder write. The database cannot see a lease in another store,
+/// though: there, a holder that has kept its lock for longer than `idle` finds its transactions refused.
+pub fn prune<C: LockConnection>(conn: &mut C, idle: Duration) -> Result<usize, Error> {
+    run!(blocking, "prune", "", conn, Settings::DEFAULT, delete_unused, idle = idle)
+}
+
+/// The async twin of [`prune`].
+#[cfg(feature = "async")]
+pub fn prune_async<C: crate::AsyncLockConnection>(
+    conn: &mut C,
+    idle: Duration,
+) -> impl Future<Output = Result<usize, Error>> + Send {
+    run!(asynchronous, "prune", "", conn, Settings::DEFAULT, delete_unused, idle = idle)
+}
+
+async fn delete_unused<D: Driver>(session: &mut Session<D>, idle: Duration) -> Result<usize, Error> {
+    let (millis, mut deleted) = (idle.as_millis().try_into().unwrap_or(i64::MAX), 0);
+    for [find, delete] in [LEASES, FENCES] {
+        let mut page = Statement { millis, ..Statement::new(find, "") };
+        loop {
+            session.retry = crate::retry::Retry::new(Settings::DEFAULT);
+            let rows = retried!(session, Scope::Bare, page.run(session))?.rows;
+            let Some((last, _)) = rows.last() else { break };
+            deleted += retried!(session, Scope::Atomic, async {
+                let mut count = 0;
+                for (name, _) in &rows {
+                    count += Statement { millis, ..Statement::new(delete, name) }.run(session).await?.count;
+                }
+                Ok(count)
+            })?;
+            page.name.clone_from(last);
+        }
+    }
+    Ok(deleted)
+}
