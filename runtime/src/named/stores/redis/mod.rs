@@ -1,0 +1,90 @@
+//! One Redis server.
+
+mod node;
+pub(in crate::named) mod redlock;
+
+use std::time::{Duration, Instant};
+
+use self::node::{Bid, NextWaiter, Node};
+use crate::named::bells::{Bell, Bells};
+use crate::named::store::poll_pause;
+use crate::named::{Answer, Claim, Store, StoreError};
+
+/// Keeps each lock as a key with a time to live. A release passes it straight to a waiter, and tells only that one.
+///
+/// It opens one connection, and a second once there has been a wait. Redis forgets a lock when it restarts without
+/// persistence, evicts, or fails over.
+pub struct Redis {
+    node: Node,
+    bells: Bells,
+}
+
+impl Redis {
+    /// Uses the client's server.
+    pub fn new(client: redis::Client) -> Self {
+        let bells = Bells::default();
+        Self { node: Node::new(client, bells.clone()), bells }
+    }
+}
+
+/// A claim's place in line.
+#[derive(Default)]
+pub struct Place {
+    has_asked: bool,
+    in_line: bool,
+    /// The bell, and the time after which to ask without a ring.
+    waiting: Option<(Bell, Duration)>,
+    /// When the claim joined the line, if it has not asked since. A ring then proves a grant that is younger than
+    /// this. Later, a ring could be the late news of a grant that has already expired.
+    joined: Option<Instant>,
+    rung: bool,
+}
+
+impl Place {
+    fn bid<'a>(&self, claim: &'a Claim) -> Bid<'a> {
+        Bid { claim, value: claim.id(), in_line: self.in_line }
+    }
+}
+
+impl Store for Redis {
+    type State = Place;
+
+    async fn acquire(&self, claim: &Claim, place: &mut Place) -> Result<Answer, StoreError> {
+        place.waiting = None;
+        if let Some(joined) = place.joined.take().filter(|_| place.rung) {
+            place.in_line = false;
+            return Ok(Answer::Granted(claim.lease().saturating_sub(joined.elapsed())));
+        }
+        if !std::mem::replace(&mut place.has_asked, true) {
+            if self.node.set(&place.bid(claim)).await? {
+                return Ok(Answer::Granted(claim.lease()));
+            } else if claim.patience().is_zero() {
+                return Ok(Answer::Busy);
+            }
+        }
+        let woken = !claim.patience().is_zero() && self.node.subscribe().await?;
+        let (bell, joined) = (self.bells.listen(claim.id()), (woken && !place.in_line).then(Instant::now));
+        place.in_line |= woken;
+        let Some(ttl) = self.node.claim(&place.bid(claim)).await? else {
+            return Ok(Answer::Granted(claim.lease()));
+        };
+        // Nobody announces an expiry.
+        (place.waiting, place.joined) = (Some((bell, if woken { ttl } else { poll_pause() })), joined);
+        place.rung = false;
+        Ok(if place.in_line { Answer::Queued } else { Answer::Busy })
+    }
+
+    async fn renew(&self, claim: &Claim, place: &mut Place) -> Result<Option<Duration>, StoreError> {
+        Ok(self.node.renew(&place.bid(claim)).await?.then(|| claim.lease()))
+    }
+
+    async fn release(&self, claim: &Claim, place: &mut Place) -> Result<bool, StoreError> {
+        Ok(self.node.release(&place.bid(claim), NextWaiter::Grant).await?)
+    }
+
+    async fn wait(&self, _: &Claim, place: &mut Place) {
+        if let Some((bell, limit)) = &mut place.waiting {
+            place.rung = bell.wait(*limit).await;
+        }
+    }
+}
