@@ -54,8 +54,10 @@ fn prefix(claim: &Claim) -> String {
     format!("diesel-lock/{}/", claim.key())
 }
 
-fn key(claim: &Claim) -> String {
-    prefix(claim) + claim.id()
+/// Named after the lease and not the claim: etcd's index keeps each deleted key until it is compacted, and every
+/// read of the line would have to pass them all.
+fn key(claim: &Claim, grant: &Grant) -> String {
+    format!("{}{:x}", prefix(claim), grant.id)
 }
 
 impl Etcd {
@@ -65,10 +67,12 @@ impl Etcd {
     }
 
     async fn grant(&self, lease: Duration) -> Result<Grant, StoreError> {
-        // Stale ones are dropped here and expire by themselves.
+        // Those that are passed over expire by themselves.
         let spare = std::iter::from_fn(|| locked(&self.spare).pop())
-            .find(|grant| grant.is_fresh() && grant.asked_for == lease);
-        if let Some(grant) = spare {
+            .find(|grant| !grant.remaining().is_zero() && grant.asked_for == lease);
+        if let Some(mut grant) = spare
+            && (grant.is_fresh() || self.refresh(&mut grant).await?)
+        {
             return Ok(grant);
         }
         let refreshed = Instant::now();
@@ -97,13 +101,13 @@ impl Etcd {
     }
 
     /// Joins the line if need be, and reads it.
-    async fn line(&self, claim: &Claim, place: &mut Place, lease: i64) -> Result<GetResponse, StoreError> {
+    async fn line(&self, claim: &Claim, place: &mut Place, grant: Grant) -> Result<GetResponse, StoreError> {
         let all = Some(GetOptions::new().with_prefix().with_keys_only());
         if place.in_line {
             return Ok(self.client.kv_client().get(prefix(claim), all).await?);
         }
         // Writing a key again keeps its `create_revision`, and so its place.
-        let join = TxnOp::put(key(claim), "", Some(PutOptions::new().with_lease(lease)));
+        let join = TxnOp::put(key(claim, &grant), claim.id(), Some(PutOptions::new().with_lease(grant.id)));
         let was_unsure = std::mem::replace(&mut place.unsure, true);
         let done =
             self.client.kv_client().txn(Txn::new().and_then([join, TxnOp::get(prefix(claim), all)])).await;
@@ -156,7 +160,7 @@ impl Store for Etcd {
             Some(grant) => grant,
             None => *place.grant.insert(self.grant(claim.lease()).await?),
         };
-        let (line, key) = (self.line(claim, place, grant.id).await?, key(claim));
+        let (line, key) = (self.line(claim, place, grant).await?, key(claim, &grant));
         let Some(ours) = line.kvs().iter().find(|entry| entry.key() == key.as_bytes()) else {
             place.in_line = false;
             return Err("the place in line at etcd expired or was deleted".into());
@@ -168,16 +172,19 @@ impl Store for Etcd {
 
     async fn renew(&self, claim: &Claim, place: &mut Place) -> Result<Option<Duration>, StoreError> {
         let Some(grant) = &mut place.grant else { return Ok(None) };
-        Ok((self.refresh(grant).await? && self.exists(key(claim)).await?).then(|| grant.remaining()))
+        Ok((self.refresh(grant).await? && self.exists(key(claim, grant)).await?).then(|| grant.remaining()))
     }
 
     async fn release(&self, claim: &Claim, place: &mut Place) -> Result<bool, StoreError> {
-        let held = self.client.kv_client().delete(key(claim), None).await?.deleted() > 0;
-        match place.grant.take() {
-            // A write that arrives late must not put a key on a lease that someone keeps alive.
-            Some(grant) if place.unsure => drop(self.client.lease_client().revoke(grant.id).await),
-            Some(grant) if held => locked(&self.spare).push(grant),
-            _ => {}
+        let Some(grant) = place.grant else { return Ok(false) };
+        let was_unsure = std::mem::replace(&mut place.unsure, true);
+        let held = self.client.kv_client().delete(key(claim, &grant), None).await?.deleted() > 0;
+        place.grant = None;
+        if was_unsure {
+            // A write that arrives late must not create or delete the key of the lease's next user.
+            drop(self.client.lease_client().revoke(grant.id).await);
+        } else if held {
+            locked(&self.spare).push(grant);
         }
         Ok(held)
     }
