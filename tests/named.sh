@@ -23,4 +23,5 @@ run_named() {
     start_databases
     # Most tests spend their time waiting for a lease, so more of them run at once than there are cores.
     RUST_TEST_THREADS=${RUST_TEST_THREADS:-6} "${command[@]}" -- "${@:2}"
+    [ "$*" != test ] || cargo test -p diesel-lock-tests --features stores --doc NamedLocks
 }

@@ -75,7 +75,7 @@ fn obey() {
             ["release"] => guards.remove(0).release(),
             ["count", path, times] => (0..times.parse().unwrap()).try_for_each(|time: u32| {
                 let timeout = Duration::from_secs(60);
-                if time % 2 == 0 {
+                if time.is_multiple_of(2) {
                     locks.run("counter", timeout, |_| increment(path))
                 } else {
                     block_on(locks.run_async("counter", timeout, async |_| increment(path)))

@@ -40,15 +40,6 @@ macro_rules! conformance {
     )*};
 }
 
-macro_rules! finish {
-    (blocking, $call:expr) => {
-        $call
-    };
-    (asynchronous, $call:expr) => {
-        diesel_lock_tests::block_on($call)
-    };
-}
-
 macro_rules! each {
     ($kind:ident, $flavor:ident) => {
         include!("each/mod.rs");
@@ -61,9 +52,9 @@ macro_rules! each {
                     + "CREATE TABLE tally (n BIGINT NOT NULL); INSERT INTO tally VALUES (0);"
             },
             locks: |setup| setup.locks_on(new_pool(&setup.url, 4)),
-            add: |url, guard| finish!($flavor, connect_and_add(url, guard)),
-            tally: |url| finish!($flavor, connect_and_tally(url)),
-            lock_leases: |url| Box::new(finish!($flavor, connect_and_lock_leases(url))),
+            add: |url, guard| wait_for(|| connect_and_add(url, guard)),
+            tally: |url| wait_for(|| connect_and_tally(url)),
+            lock_leases: |url| Box::new(wait_for(|| connect_and_lock_leases(url))),
         };
 
         mod table {

@@ -153,3 +153,25 @@ fn blocking_calls_work_inside_a_task() {
     block_on(diesel_lock_tests::RUNTIME.spawn(task)).unwrap();
     assert_eq!(store.calls().len(), 600);
 }
+
+#[test]
+fn a_fenced_job_can_be_spawned() {
+    use diesel_async::sync_connection_wrapper::SyncConnectionWrapper;
+    use diesel_async::{AsyncConnection, SimpleAsyncConnection};
+
+    let rig = crate::rig::Rig::new(crate::rig::Backing::Table, crate::sqlite_async::CONNECTIONS);
+    let (locks, url) = (rig.locks(), rig.url.clone());
+    let job = async move {
+        let mut conn = SyncConnectionWrapper::<diesel::SqliteConnection>::establish(&url).await?;
+        let work = async |guard: &diesel_lock::named::Guard| {
+            guard
+                .transaction_async(&mut conn, async |conn| {
+                    anyhow::Ok(conn.batch_execute("UPDATE tally SET n = 7").await?)
+                })
+                .await
+        };
+        locks.run_async("job", PATIENCE, work).await
+    };
+    block_on(diesel_lock_tests::RUNTIME.spawn(job)).unwrap().unwrap();
+    assert_eq!(rig.tally(), 7);
+}

@@ -14,7 +14,8 @@ fn forgetful(db: &Database) -> Locks {
 async fn only_the_latest_holder_commits() {
     let db = database();
     let locks = forgetful(&db);
-    let (first, other) = (locks.try_acquire_async("job").await.unwrap(), locks.try_acquire_async("Job").await.unwrap());
+    let (first, other) =
+        (locks.try_acquire_async("job").await.unwrap(), locks.try_acquire_async("Job").await.unwrap());
     connect_and_add(&db.url, &first).await.unwrap();
     let second = locks.try_acquire_async("job").await.unwrap();
     assert!(!first.is_lost());
@@ -66,7 +67,9 @@ async fn holders_that_overlap_lose_no_write() {
                 let guard = locks.acquire_async("job", PATIENCE).await.unwrap();
                 // Read outside the transaction: the fence must cover all that follows the acquisition.
                 let n = number(&mut conn, "SELECT n FROM tally").await;
-                let write = async move |conn: &mut Conn| Ok(diesel::update(tally::table).set(tally::n.eq(n + 1)).execute(conn).await?);
+                let write = async move |conn: &mut Conn| {
+                    Ok(diesel::update(tally::table).set(tally::n.eq(n + 1)).execute(conn).await?)
+                };
                 match guard.transaction_async(&mut conn, write).await {
                     Ok(_) => added += 1,
                     other => assert_fails!(other, Error::LockLost),
@@ -89,7 +92,7 @@ async fn an_old_snapshot_does_not_hide_a_later_holder() {
         }
         number(conn, "SELECT COUNT(*) FROM diesel_lock_fences").await;
         let _second = locks.try_acquire_async("job").await?;
-        first.transaction_async(conn, async |conn| increment(conn).await).await
+        first.transaction_async(conn, increment).await
     });
     assert_fails!(result.await, Error::LockLost | Error::Conflict(_) | Error::LockUnavailable(_));
     assert_eq!(connect_and_tally(&db.url).await, 0);

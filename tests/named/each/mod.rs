@@ -32,7 +32,10 @@ async fn connect(url: &str) -> Conn {
 
 #[flavor]
 async fn number(conn: &mut Conn, query: &str) -> i64 {
-    diesel::select(diesel::dsl::sql::<diesel::sql_types::BigInt>(&format!("({query})"))).get_result(conn).await.unwrap()
+    diesel::select(diesel::dsl::sql::<diesel::sql_types::BigInt>(&format!("({query})")))
+        .get_result(conn)
+        .await
+        .unwrap()
 }
 
 /// Loses increments unless something keeps other writers out.
@@ -45,7 +48,7 @@ async fn increment(conn: &mut Conn) -> Result<(), Error> {
 
 #[flavor]
 async fn connect_and_add(url: &str, guard: &Guard) -> Result<(), Error> {
-    guard.transaction_async(&mut connect(url).await, async |conn| increment(conn).await).await
+    guard.transaction_async(&mut connect(url).await, increment).await
 }
 
 #[flavor]

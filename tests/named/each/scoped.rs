@@ -12,7 +12,10 @@ async fn try_elsewhere(url: &str, name: &'static str) -> Result<(), Error> {
 async fn it_needs_a_transaction_and_a_name() {
     let db = database();
     let mut conn = connect(&db.url).await;
-    assert_fails!(named::lock_for_transaction_async(&mut conn, "job", PATIENCE).await, Error::NotInTransaction);
+    assert_fails!(
+        named::lock_for_transaction_async(&mut conn, "job", PATIENCE).await,
+        Error::NotInTransaction
+    );
     assert_fails!(try_elsewhere(&db.url, "").await, Error::Invalid(_));
 }
 
@@ -31,7 +34,10 @@ async fn it_ends_with_a_commit_or_a_failure() {
             assert_eq!(try_elsewhere(&db.url, other).await.is_ok(), KIND != Kind::Sqlite);
             Ok::<_, Error>(conn.batch_execute(statement).await?)
         });
-        assert_eq!(result.await.is_err_and(|error| error.to_string().contains("missing_column")), statement != "SELECT 1");
+        assert_eq!(
+            result.await.is_err_and(|error| error.to_string().contains("missing_column")),
+            statement != "SELECT 1"
+        );
         try_elsewhere(&db.url, name).await.unwrap();
     }
 }
@@ -49,13 +55,13 @@ async fn a_timeout_leaves_the_transaction_and_its_settings_alone() {
     let before = number(&mut waiter, setting).await;
     let result = holder.transaction(async |holder| {
         named::lock_for_transaction_async(holder, name, PATIENCE).await?;
-        let waited = waiter.transaction(async |waiter| {
+        let wait = async |waiter: &mut Conn| {
             let (start, timeout) = (std::time::Instant::now(), Duration::from_millis(150));
             assert_fails!(named::lock_for_transaction_async(waiter, name, timeout).await, Error::Busy);
             assert!(start.elapsed() >= timeout);
             Ok::<_, Error>(number(waiter, setting).await)
-        });
-        waited.await
+        };
+        waiter.transaction(wait).await
     });
     assert_eq!(result.await.unwrap(), before);
 }
