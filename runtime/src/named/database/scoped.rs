@@ -5,10 +5,9 @@ use std::time::Duration;
 use super::Statement;
 use super::fence::STAMP_INNODB;
 use crate::api::policy::Settings;
-use crate::dialect::{Family, whole_millis};
+use crate::dialect::Family;
 use crate::driver::Driver;
 use crate::named::name;
-use crate::ops::read::{RESTORE_LOCK_TIMEOUT, SAVE_LOCK_TIMEOUT};
 use crate::session::{Scope, Session, retried, scoped};
 use crate::{Error, LockConnection};
 
@@ -18,7 +17,7 @@ use crate::{Error, LockConnection};
 /// transaction can go on. These names are apart from those of [`Locks`](crate::named::Locks).
 ///
 /// PostgreSQL takes an advisory lock. MySQL and MariaDB lock a row of `diesel_lock_fences`, and round the timeout up
-/// to whole seconds, on MySQL to at least one. SQLite takes its write lock, which covers every name.
+/// to whole seconds, at least one. SQLite takes its write lock, which covers every name.
 pub fn lock_for_transaction<C: LockConnection>(
     conn: &mut C,
     name: &str,
@@ -78,11 +77,9 @@ async fn advisory<D: Driver>(session: &mut Session<D>, key: &str, timeout: Durat
     } else if timeout.is_zero() {
         return Err(Error::Busy);
     }
-    let wait = format!(
-        "{SAVE_LOCK_TIMEOUT}; SET LOCAL lock_timeout = {}; SELECT pg_advisory_xact_lock({number}); \
-         {RESTORE_LOCK_TIMEOUT}",
-        whole_millis(timeout)
-    );
+    let (limit, restore) =
+        ((Session::<D>::DIALECT.limit_waits)(timeout), Session::<D>::DIALECT.restore_waits);
+    let wait = format!("{limit}; SELECT pg_advisory_xact_lock({number}); {restore}");
     // A wait can time out just as the lock is granted. Rolling back the savepoint frees it then.
     scoped!(session, Scope::Atomic, async { Ok(session.command(&wait).await?) })
 }
@@ -90,13 +87,10 @@ async fn advisory<D: Driver>(session: &mut Session<D>, key: &str, timeout: Durat
 /// `GET_LOCK` would outlive the transaction. A locking read of a row that is missing would lock a gap, which holds
 /// up other names and not this one.
 async fn row<D: Driver>(session: &mut Session<D>, key: &str, timeout: Duration) -> Result<(), Error> {
-    let seconds = if timeout.is_zero() { 0 } else { whole_millis(timeout).div_ceil(1000) };
-    let limit =
-        format!("SET @diesel_lock_wait = @@innodb_lock_wait_timeout, innodb_lock_wait_timeout = {seconds}");
-    session.driver.script(&limit).get().await?;
+    session.driver.script(&(Session::<D>::DIALECT.limit_waits)(timeout)).get().await?;
     // No key has a slash.
     let stamp = Statement::new(STAMP_INNODB, &format!("/{key}"));
     let result = scoped!(session, Scope::Bare, stamp.run(session));
-    let restored = session.driver.script("SET innodb_lock_wait_timeout = @diesel_lock_wait").get().await;
+    let restored = session.driver.script(Session::<D>::DIALECT.restore_waits).get().await;
     result.and(restored.map_err(Error::from))
 }
