@@ -62,8 +62,9 @@ impl Store for Redis {
                 return Ok(Answer::Busy);
             }
         }
+        let bell = self.bells.listen(claim.id());
         let woken = !claim.patience().is_zero() && self.node.subscribe().await?;
-        let (bell, joined) = (self.bells.listen(claim.id()), (woken && !place.in_line).then(Instant::now));
+        let joined = (woken && !place.in_line).then(Instant::now);
         place.in_line |= woken;
         let Some(ttl) = self.node.claim(&place.bid(claim)).await? else {
             return Ok(Answer::Granted(claim.lease()));

@@ -1,5 +1,6 @@
 //! One Redis server: its two connections and the commands of a lock.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
@@ -32,12 +33,17 @@ struct Link {
     subscription: OnceCell<Option<Subscription>>,
 }
 
-struct Subscription(JoinHandle<()>, Bells);
+struct Subscription {
+    reader: JoinHandle<()>,
+    bells: Bells,
+    /// Set before the waiters are interrupted, so that none of them goes back to sleep on a dead connection.
+    ended: Arc<AtomicBool>,
+}
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        self.0.abort();
-        self.1.interrupt();
+        self.reader.abort();
+        self.bells.interrupt();
     }
 }
 
@@ -150,7 +156,7 @@ impl Node {
         loop {
             let link = self.link();
             match link.link.subscription.get_or_try_init(|| Box::pin(self.listen())).await? {
-                Some(Subscription(task, _)) if task.is_finished() => {}
+                Some(subscription) if subscription.ended.load(SeqCst) => {}
                 subscription => {
                     let subscribed = subscription.is_some();
                     return link.conclude(Ok(subscribed));
@@ -166,12 +172,15 @@ impl Node {
             result => result?,
         }
         let (mut messages, bells) = (subscriber.into_on_message(), self.bells.clone());
-        let task = tokio::spawn(async move {
+        let ended = Arc::new(AtomicBool::new(false));
+        let has_ended = ended.clone();
+        let reader = tokio::spawn(async move {
             while let Some(message) = messages.next().await {
                 bells.ring(&String::from_utf8_lossy(message.get_payload_bytes()));
             }
+            has_ended.store(true, SeqCst);
             bells.interrupt();
         });
-        Ok(Some(Subscription(task, self.bells.clone())))
+        Ok(Some(Subscription { reader, bells: self.bells.clone(), ended }))
     }
 }
