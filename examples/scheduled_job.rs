@@ -62,7 +62,7 @@ fn main() -> anyhow::Result<()> {
     )?;
     conn.batch_execute(&named::migration::<diesel::sqlite::Sqlite>().up)?;
 
-    let start = |server| Command::new(std::env::current_exe()?).args([server, &url]).spawn();
+    let start = |server: &str| Command::new(std::env::current_exe()?).args([server, &url]).spawn();
     for server in ["A", "B", "C", "D"].map(start) {
         anyhow::ensure!(server?.wait()?.success(), "a server failed");
     }
