@@ -51,8 +51,8 @@ impl Statement {
         let mut sql = Sql::new();
         for part in self.sql.split(['{', '}']) {
             match part {
-                "name" => sql.node(DB::bind_text(&self.name)),
-                "id" => sql.node(DB::bind_text(&self.id)),
+                "name" => sql.node(DB::bind_text(self.name.clone())),
+                "id" => sql.node(DB::bind_text(self.id.clone())),
                 "millis" => sql.node(DB::bind_integer(self.millis)),
                 "now" => sql.text(now(DB::DIALECT.family)),
                 "share" => sql.text(DB::DIALECT.lock_shared),
