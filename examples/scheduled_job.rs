@@ -10,7 +10,8 @@ use std::time::Duration;
 use diesel::connection::SimpleConnection;
 use diesel::prelude::*;
 use diesel::r2d2::{ConnectionManager, Pool};
-use diesel_lock::named::{self, Locks};
+use diesel_lock::migration;
+use diesel_lock::named::Locks;
 
 diesel::table! {
     billing (id) {
@@ -60,7 +61,7 @@ fn main() -> anyhow::Result<()> {
     conn.batch_execute(
         "PRAGMA journal_mode = WAL; CREATE TABLE billing (id INTEGER PRIMARY KEY, night INTEGER NOT NULL)",
     )?;
-    conn.batch_execute(&named::migration::<diesel::sqlite::Sqlite>().up)?;
+    conn.batch_execute(&migration::lock_tables(migration::Database::Sqlite).up)?;
 
     let start = |server: &str| Command::new(std::env::current_exe()?).args([server, &url]).spawn();
     for server in ["A", "B", "C", "D"].map(start) {

@@ -80,6 +80,12 @@ pub enum Error {
     },
     /// The amount to add or take is below zero, or not a number.
     NegativeAmount,
+    /// Someone else held a named lock for longer than the call would wait.
+    Busy,
+    /// Someone else may have the named lock by now. Transactions that its guard has committed stay committed.
+    LockLost,
+    /// The store of a named lock failed or did not answer.
+    Store(Box<dyn std::error::Error + Send + Sync>),
     /// The call cannot work as it was made. The text says why.
     Invalid(&'static str),
     /// The pool gave no connection.
@@ -240,6 +246,9 @@ impl std::fmt::Display for Error {
                 write!(f, "positions {first} and {second} of the batch hold the same row; keep one")
             }
             Self::NegativeAmount => f.write_str("the amount must be zero or more; use `add` to add and `take` to take"),
+            Self::Busy => f.write_str("someone else holds the named lock; try again later or wait longer"),
+            Self::LockLost => f.write_str("the named lock was lost; stop the work, or acquire the lock again"),
+            Self::Store(_) => f.write_str("the store of the named lock failed; see the error's source"),
             Self::Invalid(reason) => f.write_str(reason),
             Self::Closed => f.write_str("the combiner has been shut down; nothing was written"),
             Self::Pool(_) => f.write_str("the pool gave no connection; nothing was written"),
@@ -258,7 +267,7 @@ impl std::error::Error for Error {
             Self::LockUnavailable(source) | Self::Conflict(source) | Self::OutcomeUnknown(source) => {
                 Some(source)
             }
-            Self::Pool(source) => Some(&**source),
+            Self::Pool(source) | Self::Store(source) => Some(&**source),
             Self::Database(source) => source.source(),
             _ => None,
         }

@@ -46,9 +46,11 @@ mod error;
 mod http;
 pub mod migration;
 mod model;
+#[cfg(feature = "named")]
+pub mod named;
 mod observe;
 mod ops;
-#[cfg(any(feature = "r2d2", feature = "deadpool", feature = "bb8"))]
+#[cfg(any(feature = "r2d2", feature = "deadpool", feature = "bb8", feature = "named"))]
 mod pool;
 mod retry;
 pub mod schema;
@@ -102,7 +104,7 @@ pub use self::model::key::{IntoKey, Matching, Target, matching};
 pub use self::model::{Checked, Diff, HasVersion, Model, Versioned};
 #[cfg(feature = "deadpool")]
 pub use self::pool::Checkout;
-#[cfg(any(feature = "r2d2", feature = "deadpool", feature = "bb8"))]
+#[cfg(any(feature = "r2d2", feature = "deadpool", feature = "bb8", feature = "named"))]
 pub use self::pool::Pool;
 pub use self::tag::{Expected, Tag};
 pub use self::version::{Advance, Version};

@@ -13,6 +13,9 @@ pub trait Pool: Clone + Send + Sync + 'static {
     /// Owns a connection. Call `finish` before dropping it, or an async one counts as cancelled.
     #[doc(hidden)]
     type Driver: Driver<Backend = Self::Backend> + Send + 'static;
+    /// Whether checkouts and statements block the thread.
+    #[doc(hidden)]
+    const BLOCKING: bool = false;
     #[doc(hidden)]
     fn checkout(&self) -> Reply<'_, Result<Self::Driver, Error>>;
     #[doc(hidden)]
@@ -25,6 +28,7 @@ impl<Manager: diesel::r2d2::ManageConnection<Connection: crate::LockConnection>>
 {
     type Backend = <Manager::Connection as diesel::Connection>::Backend;
     type Driver = crate::driver::blocking::Blocking<diesel::r2d2::PooledConnection<Manager>>;
+    const BLOCKING: bool = true;
 
     fn checkout(&self) -> Reply<'_, Result<Self::Driver, Error>> {
         Reply::Ready(

@@ -131,3 +131,15 @@ fn bad_input_names_its_cause_and_writes_nothing() {
         assert_eq!(entries(project.path().into()).len(), 3, "{line}");
     }
 }
+
+#[test]
+fn it_writes_the_tables_of_named_locks() {
+    let project = project(&[]);
+    let mut command = Command::new(env!("CARGO_BIN_EXE_diesel-lock"));
+    command
+        .args(["lock-tables", "--backend", "mysql", "--migration-dir", "migrations"])
+        .current_dir(project.path());
+    assert!(command.output().unwrap().status.success());
+    let written = fs::read_to_string(entries(project.path().join("migrations"))[0].join("up.sql")).unwrap();
+    assert_eq!(written, diesel_lock::migration::lock_tables(Database::Mysql).up);
+}

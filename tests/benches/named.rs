@@ -20,7 +20,7 @@ use diesel_async::pooled_connection::{
 use diesel_async::sync_connection_wrapper::SyncConnectionWrapper;
 use diesel_async::{AsyncMariadbConnection, AsyncMysqlConnection, AsyncPgConnection, SimpleAsyncConnection};
 use diesel_lock::Error;
-use diesel_lock::named::{self, Locks, Table};
+use diesel_lock::named::{Locks, Table};
 use diesel_lock_tests::{Database, Kind, RUNTIME, block_on};
 
 use self::servers::Server;
@@ -220,19 +220,14 @@ fn zookeeper() {
 /// Calls the macro `$each` with a database and a pool of each kind.
 macro_rules! on_each_database {
     ($each:ident) => {
-        on_each_database!(
-            $each,
-            Sqlite,
-            diesel::sqlite::Sqlite,
-            SyncConnectionWrapper<diesel::SqliteConnection>
-        );
-        on_each_database!($each, Postgres, diesel::pg::Pg, AsyncPgConnection);
-        on_each_database!($each, Mysql, diesel::mysql::Mysql, AsyncMysqlConnection);
-        on_each_database!($each, Mariadb, diesel::mariadb::Mariadb, AsyncMariadbConnection);
+        on_each_database!($each, Sqlite, SyncConnectionWrapper<diesel::SqliteConnection>);
+        on_each_database!($each, Postgres, AsyncPgConnection);
+        on_each_database!($each, Mysql, AsyncMysqlConnection);
+        on_each_database!($each, Mariadb, AsyncMariadbConnection);
     };
-    ($each:ident, $kind:ident, $backend:ty, $conn:ty) => {{
-        let tables =
-            named::migration::<$backend>().up + "CREATE TABLE tally (n BIGINT); INSERT INTO tally VALUES (0)";
+    ($each:ident, $kind:ident, $conn:ty) => {{
+        let tables = diesel_lock::migration::lock_tables(Kind::$kind.database()).up
+            + "CREATE TABLE tally (n BIGINT); INSERT INTO tally VALUES (0)";
         let (database, mut config) = (Database::new(Kind::$kind, &tables), ManagerConfig::default());
         config.recycling_method = RecyclingMethod::Fast;
         let manager = AsyncDieselConnectionManager::<$conn>::new_with_config(&database.url, config);

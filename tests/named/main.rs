@@ -48,7 +48,7 @@ macro_rules! each {
             kind: KIND,
             is_async: IS_ASYNC,
             tables: || {
-                named::migration::<Db>().up
+                diesel_lock::migration::lock_tables(KIND.database()).up
                     + "CREATE TABLE tally (n BIGINT NOT NULL); INSERT INTO tally VALUES (0);"
             },
             locks: |setup| setup.locks_on(new_pool(&setup.url, 4)),

@@ -4,6 +4,7 @@ use diesel::{Connection, SqliteConnection, connection::SimpleConnection};
 use diesel_async::{
     AsyncConnection, AsyncMariadbConnection, AsyncMysqlConnection, AsyncPgConnection, SimpleAsyncConnection,
 };
+use diesel_lock::migration;
 
 /// One of the four databases.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -32,6 +33,16 @@ impl Kind {
             Self::Sqlite => sqlite,
             Self::Postgres => postgres,
             Self::Mysql | Self::Mariadb => innodb,
+        }
+    }
+
+    /// The same database, for writing migrations.
+    pub fn database(self) -> migration::Database {
+        match self {
+            Self::Sqlite => migration::Database::Sqlite,
+            Self::Postgres => migration::Database::Postgres,
+            Self::Mysql => migration::Database::Mysql,
+            Self::Mariadb => migration::Database::Mariadb,
         }
     }
 

@@ -100,3 +100,7 @@ macro_rules! on_every_connection {
         $inner!($kind, $flavor);
     };
 }
+
+#[cfg(all(doctest, feature = "stores"))]
+#[doc = include_str!("../../docs/named-locks.md")]
+struct NamedLocks;

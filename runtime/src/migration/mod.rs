@@ -11,11 +11,13 @@
 //! ```
 
 mod columns;
+mod lock_tables;
 mod names;
 mod plan;
 mod rules;
 mod triggers;
 
+pub use self::lock_tables::lock_tables;
 pub(crate) use self::plan::{Plan, VersionPlan};
 pub(crate) use self::triggers::Event;
 

@@ -9,8 +9,25 @@ use super::lease::{Lease, Outage};
 use super::{Answer, background, locked, name};
 use crate::Error;
 
-/// The locks of one owner, by key.
-pub(super) type Owned = Mutex<HashMap<String, Weak<Hold>>>;
+/// One owner's locks, by key.
+#[derive(Default)]
+pub(super) struct Owned {
+    pub held: Mutex<HashMap<String, Weak<Hold>>>,
+    gates: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
+}
+
+impl Owned {
+    /// What the owner's acquisitions of a key pass one at a time, so that none waits for another's lock.
+    pub fn gate(&self, key: &str) -> Arc<tokio::sync::Mutex<()>> {
+        let mut gates = locked(&self.gates);
+        if gates.len() == gates.capacity() {
+            gates.retain(|_, gate| gate.strong_count() > 0);
+        }
+        let gate = gates.get(key).and_then(Weak::upgrade).unwrap_or_default();
+        gates.insert(key.into(), Arc::downgrade(&gate));
+        gate
+    }
+}
 
 /// Owns a claim from before its first request, so that a cancelled acquisition is released like any other.
 pub(super) struct Hold {
@@ -63,7 +80,7 @@ impl Hold {
 
     /// Shuts out all earlier holders. This waits for any transaction of theirs that is still open.
     async fn fence(&mut self, database: &Arc<dyn Database>) -> Result<(), Error> {
-        let mut outage = Outage::new();
+        let (mut outage, mut refusals) = (Outage::new(), 0);
         while !self.lease.remaining().is_zero() {
             if self.token.is_some() {
                 return Ok(());
@@ -73,8 +90,12 @@ impl Hold {
             let stamp = fence::stamp(database.clone(), self.lease.claim.key().into(), token.clone());
             match self.lease.in_turn(Box::pin(stamp)).await {
                 Ok(true) => self.token = Some(token),
-                Ok(false) if self.lease.claim.patience().is_zero() => return Err(Error::Busy),
+                // Pruning holds the row for a moment too, so one refusal does not mean that someone has the lock.
+                Ok(false) if refusals > 1 && self.lease.claim.patience().is_zero() => {
+                    return Err(Error::Busy);
+                }
                 Ok(false) => {
+                    refusals += 1;
                     background::sleep(super::store::poll_pause()).await;
                     outage = Outage::new();
                 }
@@ -106,7 +127,7 @@ impl Hold {
 impl Drop for Hold {
     fn drop(&mut self) {
         if let Some(owner) = &self.owner {
-            let (mut owned, key) = (locked(owner), self.lease.claim.key());
+            let (mut owned, key) = (locked(&owner.held), self.lease.claim.key());
             if owned.get(key).is_some_and(|hold| hold.strong_count() == 0) {
                 owned.remove(key);
             }

@@ -25,7 +25,7 @@ pub struct Locks {
 
 impl Locks {
     /// Keeps the locks and their fences in the pool's database, which needs the tables of
-    /// [`migration`](super::migration).
+    /// [migration](crate::migration::lock_tables).
     ///
     /// A renewal needs a connection, so use a pool that the work under the locks cannot exhaust.
     pub fn new(pool: impl Pool) -> Self {
@@ -90,7 +90,16 @@ impl Locks {
             return Err(Error::Invalid("the lease of a lock must be from one second to one day"));
         }
         background::runtime()?;
-        let held = self.owner.as_ref().and_then(|owner| locked(owner).get(&key).and_then(Weak::upgrade));
+        let start = std::time::Instant::now();
+        let _gate = match &self.owner {
+            Some(owner) => {
+                Some(background::within(timeout, owner.gate(&key).lock_owned()).await.ok_or(Error::Busy)?)
+            }
+            None => None,
+        };
+        let timeout = timeout.saturating_sub(start.elapsed());
+        let held =
+            self.owner.as_ref().and_then(|owner| locked(&owner.held).get(&key).and_then(Weak::upgrade));
         if let Some(guard) = held.map(Guard) {
             return if guard.is_lost() { Err(Error::LockLost) } else { Ok(guard) };
         }
@@ -99,7 +108,7 @@ impl Locks {
         (hold.blocking, hold.owner) = (blocking, self.owner.clone());
         let hold = Arc::new(hold);
         if let Some(owner) = &self.owner {
-            locked(owner).insert(hold.lease.claim.key().into(), Arc::downgrade(&hold));
+            locked(&owner.held).insert(hold.lease.claim.key().into(), Arc::downgrade(&hold));
         }
         Ok(Guard(hold))
     }

@@ -18,7 +18,6 @@ mod store;
 mod stores;
 
 pub use self::database::prune::prune;
-pub use self::database::schema::{Migration, migration};
 pub use self::database::scoped::lock_for_transaction;
 pub use self::database::table::Table;
 #[cfg(feature = "async")]

@@ -1,4 +1,4 @@
-//! Our statements. Diesel never caches an UPDATE or a DELETE of its own, but it keeps these prepared.
+//! Our statements. Diesel never caches an UPDATE of its own, but it keeps these prepared.
 
 pub(crate) mod assignments;
 pub(crate) mod batch;

@@ -20,6 +20,7 @@ async fn only_the_latest_holder_commits() {
     let second = locks.try_acquire_async("job").await.unwrap();
     assert!(!first.is_lost());
     assert_fails!(connect_and_add(&db.url, &first).await, Error::LockLost);
+    assert!(first.is_lost());
     connect_and_add(&db.url, &second).await.unwrap();
     connect_and_add(&db.url, &other).await.unwrap();
     second.release_async().await.unwrap();
@@ -153,8 +154,26 @@ async fn the_rows_are_as_documented_and_the_migration_reverts() {
     assert!((expires - now - 30_000).abs() < 5_000 && (stamped - now).abs() < 5_000);
     guard.release_async().await.unwrap();
 
-    db.run(&named::migration::<Db>().down);
+    db.run(&diesel_lock::migration::lock_tables(KIND.database()).down);
     let error = anyhow::Error::from(locks.try_acquire_async("job").await.unwrap_err());
     assert!(format!("{error:#}").contains("diesel_lock_leases"), "{error:#}");
-    db.run(&named::migration::<Db>().up);
+    db.run(&diesel_lock::migration::lock_tables(KIND.database()).up);
+}
+
+#[scenario]
+async fn an_owners_simultaneous_acquisitions_share_the_lock() {
+    let db = database();
+    let (owner, start) =
+        (Locks::new(new_pool(&db.url, 2)).owner(), std::sync::Arc::new(std::sync::Barrier::new(3)));
+    let threads = [(); 3].map(|()| {
+        let (owner, start) = (owner.clone(), start.clone());
+        spawn(async move || {
+            start.wait();
+            owner.acquire_async("job", PATIENCE).await.unwrap()
+        })
+    });
+    for guard in threads.map(|thread| thread.join().unwrap()) {
+        connect_and_add(&db.url, &guard).await.unwrap();
+        guard.release_async().await.unwrap();
+    }
 }

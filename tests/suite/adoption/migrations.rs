@@ -2,7 +2,6 @@
 
 use diesel_lock::migration::{ColumnType, MigrationError, Triggers};
 
-use super::site::database;
 use super::*;
 
 on_every_database! {
@@ -78,7 +77,7 @@ fn a_wrong_column_stops_the_migration_before_any_change(kind: Kind) {
 /// Migrates a table with these names, writes to it, and reverts the migration.
 fn exercise(site: &Site, [table, key, version, field, counter]: [&str; 5]) -> Result<(), MigrationError> {
     let migration = Migration::new(table).schema(site.schema()).key([key]).column(version);
-    let scripts = migration.counters([counter]).columns([field]).scripts(database(site.kind))?;
+    let scripts = migration.counters([counter]).columns([field]).scripts(site.kind.database())?;
     let [table, key, version, field, counter] =
         [table, key, version, field, counter].map(|name| site.quote(name));
     site.db.run(&format!(
@@ -153,7 +152,7 @@ fn random_names_work_or_are_refused(kind: Kind) {
 }
 
 fn unusable_names_and_contradictions_are_refused(kind: Kind) {
-    let error = |migration: Migration| migration.scripts(database(kind)).unwrap_err();
+    let error = |migration: Migration| migration.scripts(kind.database()).unwrap_err();
     for name in ["", "a\0b", "a\nb", kind.pick("NEW", &"é".repeat(32), "a ")] {
         assert!(
             matches!(error(Migration::new(name)), MigrationError::Name { name: given, .. } if given == name)
@@ -178,7 +177,7 @@ fn unusable_names_and_contradictions_are_refused(kind: Kind) {
 /// Databases keep these names, and a later release must find them.
 #[test]
 fn the_names_of_triggers_are_fixed() {
-    let up = |table: &str| Migration::new(table).scripts(database(Kind::Sqlite)).unwrap().up;
+    let up = |table: &str| Migration::new(table).scripts(Kind::Sqlite.database()).unwrap().up;
     assert!(up("book").contains("\"diesel_lock_update_book\""));
     assert!(up("Book").contains("\"diesel_lock_update_book_28742158\""), "{}", up("Book"));
 }

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use diesel::sql_types::Text;
 use diesel_async::{AsyncConnection, RunQueryDsl, SimpleAsyncConnection};
 use diesel_lock::Model;
-use diesel_lock::migration::{self, Migration, Scripts};
+use diesel_lock::migration::{Migration, Scripts};
 use diesel_lock::schema::{AsyncSchemaDsl, Report};
 use diesel_lock_tests::{Database, Kind};
 
@@ -42,7 +42,7 @@ impl Site {
     }
 
     pub fn scripts(&self, migration: &Migration) -> Scripts {
-        migration.scripts(database(self.kind)).unwrap()
+        migration.scripts(self.kind.database()).unwrap()
     }
 
     pub fn migrate(&self, migration: &Migration) -> Scripts {
@@ -133,14 +133,5 @@ impl Site {
             .iter()
             .flat_map(|finding| &finding.fix)
             .for_each(|fix| self.outside(fix.trim_end_matches([';', '\n'])));
-    }
-}
-
-pub fn database(kind: Kind) -> migration::Database {
-    match kind {
-        Kind::Sqlite => migration::Database::Sqlite,
-        Kind::Postgres => migration::Database::Postgres,
-        Kind::Mysql => migration::Database::Mysql,
-        Kind::Mariadb => migration::Database::Mariadb,
     }
 }

@@ -7,6 +7,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use diesel_lock::migration::{Database, lock_tables};
 
 use self::directory::Directory;
 
@@ -24,6 +25,12 @@ struct Arguments {
 enum Command {
     /// Give a table a version column, and triggers that make every writer advance it
     Migration(version::Options),
+    /// Create the tables of named locks
+    LockTables {
+        /// The database that the SQL is for
+        #[arg(long, ignore_case = true)]
+        backend: Database,
+    },
 }
 
 fn run(Arguments { command, directory }: Arguments) -> anyhow::Result<String> {
@@ -31,6 +38,10 @@ fn run(Arguments { command, directory }: Arguments) -> anyhow::Result<String> {
         Command::Migration(options) => {
             let scripts = options.scripts()?;
             Ok(directory.write(&scripts.name, &scripts.up, &scripts.down)? + &options.advice())
+        }
+        Command::LockTables { backend } => {
+            let scripts = lock_tables(backend);
+            directory.write(&scripts.name, &scripts.up, &scripts.down)
         }
     }
 }

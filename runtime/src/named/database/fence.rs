@@ -73,5 +73,10 @@ async fn check<D: Driver>(session: &mut Session<D>, guard: &Guard) -> Result<(),
         return Err(Error::LockLost);
     }
     let fence = Statement::new(READ, guard.0.lease.claim.key()).run(session).await?;
-    if fence.rows.iter().any(|(latest, _)| latest == token) { Ok(()) } else { Err(Error::LockLost) }
+    if fence.rows.iter().any(|(latest, _)| latest == token) {
+        return Ok(());
+    }
+    // The store may still count the lock as ours, but it is of no more use.
+    guard.0.lease.end();
+    Err(Error::LockLost)
 }

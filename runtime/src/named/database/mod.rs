@@ -3,7 +3,6 @@
 pub(super) mod fence;
 mod listen;
 pub(super) mod prune;
-pub(super) mod schema;
 pub(super) mod scoped;
 pub(super) mod table;
 
@@ -111,11 +110,17 @@ impl<P: Pool> Database for Pooled<P> {
     }
 
     fn run(&self, statement: Statement) -> Boxed<'_, Result<Outcome, Error>> {
-        let pool = self.0.clone();
+        // A blocked thread outlives a call that was given up. Its statement must not run late.
+        let (pool, wanted) = (self.0.clone(), Arc::new(()));
+        let caller = Arc::downgrade(&wanted);
         let call = async move {
             let settings = Settings { lock_timeout: Some(BUSY_LIMIT), ..Settings::DEFAULT };
             let mut session = Session::new(pool.checkout().get().await?, "", settings);
-            let outcome = retried!(session, Scope::Bare, statement.run(&mut session));
+            let outcome = if P::BLOCKING && caller.strong_count() == 0 {
+                Err(Error::Busy)
+            } else {
+                retried!(session, Scope::Bare, statement.run(&mut session))
+            };
             // The connection may be dead, and a pool that does not check would hand it to each retry.
             if matches!(outcome, Err(Error::Database(_))) && P::Backend::DIALECT.family != Family::Sqlite {
                 session.driver.status().set_in_error();
@@ -124,7 +129,10 @@ impl<P: Pool> Database for Pooled<P> {
             outcome
         };
         if P::BLOCKING {
-            Box::pin(async { self.1.run(|| futures_lite::future::block_on(call)).await? })
+            Box::pin(async move {
+                let _wanted = wanted;
+                self.1.run(|| futures_lite::future::block_on(call)).await?
+            })
         } else {
             Box::pin(call)
         }

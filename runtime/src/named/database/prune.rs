@@ -48,13 +48,11 @@ async fn delete_unused<D: Driver>(session: &mut Session<D>, idle: Duration) -> R
             session.retry = crate::retry::Retry::new(Settings::DEFAULT);
             let rows = retried!(session, Scope::Bare, page.run(session))?.rows;
             let Some((last, _)) = rows.last() else { break };
-            deleted += retried!(session, Scope::Atomic, async {
-                let mut count = 0;
-                for (name, _) in &rows {
-                    count += Statement { millis, ..Statement::new(delete, name) }.run(session).await?.count;
-                }
-                Ok(count)
-            })?;
+            // One commit each: a name is busy for as long as its row is locked.
+            for (name, _) in &rows {
+                let delete = Statement { millis, ..Statement::new(delete, name) };
+                deleted += retried!(session, Scope::Bare, delete.run(session))?.count;
+            }
             page.name.clone_from(last);
         }
     }

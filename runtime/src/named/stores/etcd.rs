@@ -47,7 +47,8 @@ pub struct Place {
     in_line: bool,
     /// Whether a write got no answer, and so may still arrive.
     unsure: bool,
-    ahead: Option<Vec<u8>>,
+    /// The key before ours, and its `create_revision`.
+    ahead: Option<(Vec<u8>, i64)>,
 }
 
 fn prefix(claim: &Claim) -> String {
@@ -124,14 +125,16 @@ impl Etcd {
         }
     }
 
-    async fn deleted(&self, key: &[u8]) -> Result<(), StoreError> {
+    async fn deleted(&self, key: &[u8], created: i64) -> Result<(), StoreError> {
         // Watching from a past revision would be simpler, but etcd serves such watches only every 100 ms.
         let deletions = WatchOptions::new().with_filters([WatchFilterType::NoPut]);
         let mut watch = self.client.watch_client().watch(key, Some(deletions)).await?;
         if watch.message().await?.is_none_or(|reply| reply.canceled()) {
             return Err("etcd refused a watch".into());
         }
-        if self.exists(key).await? {
+        // Its holder may have released and come back under the same key, which is then behind us.
+        let now = self.client.kv_client().get(key, Some(GetOptions::new().with_keys_only())).await?;
+        if now.kvs().first().is_some_and(|entry| entry.create_revision() == created) {
             watch.message().await?;
         }
         Ok(())
@@ -166,7 +169,8 @@ impl Store for Etcd {
             return Err("the place in line at etcd expired or was deleted".into());
         };
         let earlier = line.kvs().iter().filter(|entry| entry.create_revision() < ours.create_revision());
-        place.ahead = earlier.max_by_key(|entry| entry.create_revision()).map(|entry| entry.key().into());
+        let ahead = earlier.max_by_key(|entry| entry.create_revision());
+        place.ahead = ahead.map(|entry| (entry.key().into(), entry.create_revision()));
         Ok(if place.ahead.is_none() { Answer::Granted(grant.remaining()) } else { Answer::Queued })
     }
 
@@ -190,8 +194,8 @@ impl Store for Etcd {
     }
 
     async fn wait(&self, _: &Claim, place: &mut Place) {
-        if let Some(ahead) = &place.ahead
-            && self.deleted(ahead).await.is_err()
+        if let Some((key, created)) = &place.ahead
+            && self.deleted(key, *created).await.is_err()
         {
             background::sleep(poll_pause()).await;
         }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_lite::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -18,6 +18,8 @@ use crate::retry::backoff;
 const NODE_LIMIT: Duration = Duration::from_millis(500);
 /// Nobody announces that rivals who split the votes have all given up, so waiters also poll this rarely.
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+/// How often a claim that does not wait asks for votes while it gets some but too few.
+const SPLIT_ROUNDS: u32 = 5;
 
 /// Holds a lock while a majority of independent Redis servers say so.
 ///
@@ -132,15 +134,24 @@ impl Store for Redlock {
     async fn acquire(&self, claim: &Claim, rounds: &mut Rounds) -> Result<Answer, StoreError> {
         rounds.in_line |= rounds.count > 0 && !claim.patience().is_zero();
         rounds.bell = rounds.in_line.then(|| self.bells.listen(claim.id()));
-        rounds.count = rounds.count.wrapping_add(1);
-        let votes = self.vote(Request::Acquire, claim, rounds).await;
-        if votes.yes >= self.majority() {
-            rounds.bell = None;
-            return Ok(Answer::Granted(claim.lease()));
-        }
-        if votes.no < self.nodes.len() {
-            self.vote(Request::Undo, claim, rounds).await;
-        }
+        let (start, mut tries) = (Instant::now(), 0);
+        let votes = loop {
+            (rounds.count, tries) = (rounds.count.wrapping_add(1), tries + 1);
+            let votes = self.vote(Request::Acquire, claim, rounds).await;
+            if votes.yes >= self.majority() {
+                rounds.bell = None;
+                return Ok(Answer::Granted(claim.lease()));
+            }
+            if votes.no < self.nodes.len() {
+                self.vote(Request::Undo, claim, rounds).await;
+            }
+            // If rivals that do not wait split the votes and all gave up, nobody would get a free lock.
+            let split = votes.yes > 0 && claim.patience().is_zero();
+            if !split || tries == SPLIT_ROUNDS || start.elapsed() > NODE_LIMIT {
+                break votes;
+            }
+            background::sleep(backoff(tries + 4, LONGEST_PAUSE)).await;
+        };
         match votes.failure {
             Some(failure) if votes.yes + votes.no < self.majority() => Err(failure),
             _ => Ok(if rounds.in_line { Answer::Queued } else { Answer::Busy }),
@@ -157,7 +168,12 @@ impl Store for Redlock {
 
     async fn wait(&self, _: &Claim, rounds: &mut Rounds) {
         if let Some(bell) = &mut rounds.bell {
-            bell.wait(backoff(rounds.count.saturating_add(3), LONGEST_PAUSE)).await;
+            let pause = backoff(rounds.count.saturating_add(3), LONGEST_PAUSE);
+            let rest = background::sleep(pause);
+            // A node that fails each round interrupts the bell each time, which must not end the pause.
+            if !bell.wait(pause).await {
+                rest.await;
+            }
         }
     }
 }
