@@ -7,7 +7,8 @@ use diesel::result::{DatabaseErrorKind, Error as DieselError};
 use crate::Tag;
 use crate::cause::{self, Cause};
 
-/// Why a call failed. Except for [`Error::OutcomeUnknown`], nothing of the call is stored.
+/// Why a call failed. Except for [`Error::OutcomeUnknown`], nothing of the call is stored. Only a named lock's
+/// `run` can fail after its closure has committed transactions, and those stand.
 ///
 /// An error holds tables, versions and batch positions, never the values of a row. The message of a
 /// server's own error is passed on as it is.

@@ -40,6 +40,7 @@ macro_rules! on_every_connection {
     };
     (@backend $inner:ident, $feature:literal, $sync:ident, $async:ident, $kind:ident, $db:ty, $blocking:ty, $asynchronous:ty) => {
         #[cfg(feature = $feature)]
+        #[allow(clippy::let_and_return, clippy::redundant_locals, reason = "what is left when `.await` is removed")]
         mod $sync {
             #[allow(unused_imports)]
             use {diesel::{Connection, RunQueryDsl, connection::SimpleConnection}, diesel_lock_test_macros::{blocking as flavor, blocking_test as scenario}};

@@ -152,14 +152,14 @@ traits! {
         }
 
         /// Sets a status to `to` if it is one of `from`.
-        fn transition / transition_async [V: Column<Table = Self::Table, SqlType: SingleValue + TypedExpressionType>, S] (
+        fn transition / transition_async [V: Column<Table = Self::Table, SqlType: SingleValue + TypedExpressionType> + Send, S] (
             conn: &mut C,
             key: impl IntoKey<Self::Key>,
             column: V,
             from: impl IntoIterator<Item = S> + Send,
             to: S,
         ) -> Guarded<Self>
-        where [Self: Checked, V: Send, S: Value<V, C::Backend>, dsl::Eq<V, S>: Changes<Self, C::Backend>] {
+        where [Self: Checked, S: Value<V, C::Backend>, dsl::Eq<V, S>: Changes<Self, C::Backend>] {
             conn, Self::LAYOUT.settings, guard::update_if,
             id = key::id::<Self>(key),
             condition = Box::new(OneOf(V::NAME, from.into_iter().map(S::as_expression).collect())) as Clause<_>,

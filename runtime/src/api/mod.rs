@@ -3,7 +3,7 @@
 /// Runs an operation of [`crate::ops`] on a connection.
 macro_rules! run {
     (blocking, $name:expr, $table:expr, $conn:ident, $settings:expr, $op:path $(, $arg:ident = $value:expr)*) => {{
-        $(let $arg = $value;)*
+        $(#[allow(clippy::redundant_locals)] let $arg = $value;)*
         let driver = $crate::driver::blocking::Blocking($conn);
         let mut session = $crate::session::Session::new(driver, $table, $settings);
         let table = session.table;
@@ -13,7 +13,7 @@ macro_rules! run {
     (asynchronous, $name:expr, $table:expr, $conn:ident, $settings:expr, $op:path $(, $arg:ident = $value:expr)*) => {{
         let (table, settings) = ($table, $settings);
         async move {
-            $(let $arg = $value;)*
+            $(#[allow(clippy::redundant_locals)] let $arg = $value;)*
             let driver = $crate::driver::asynchronous::Async::new($conn);
             let mut session = $crate::session::Session::new(driver, table, settings);
             let result = $crate::observe::call($name, table, std::pin::pin!($op(&mut session $(, $arg)*))).await;

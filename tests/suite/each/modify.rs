@@ -281,7 +281,7 @@ async fn the_wrappers_work_on_a_pool_and_inside_a_test_transaction() {
     let inside = conn.test_transaction(async |conn| {
         let row =
             Item::modify_async(conn, 1, |item| item.stock -= 1).await?.update_optimistic_async(conn).await?;
-        let refused = Item::modify_in_transaction_async(conn, &row.id, async |conn, _| {
+        let refused = Item::modify_in_transaction_async(conn, row.id, async |conn, _| {
             insert_order(conn, 1).await?;
             Err::<(), _>(ShopError::SoldOut)
         });

@@ -14,11 +14,12 @@ async fn bump(conn: &mut Conn, id: i64) -> QueryResult<()> {
 
 /// Two transactions update two rows in opposite orders with plain Diesel, and fail with `E`.
 #[flavor]
-async fn deadlock_is_retried<E: TransactionError<Marker> + std::fmt::Debug, Marker: 'static>(
+async fn deadlock_is_retried<
+    E: TransactionError<Marker> + std::fmt::Debug + Send + 'static,
+    Marker: 'static,
+>(
     wrap: fn(diesel::result::Error) -> E,
-) where
-    E: Send + 'static,
-{
+) {
     let (db, halfway) = (shop(2, 0), Meeting::of(2));
     let meeting = halfway.clone();
     race(&db, 2, async move |conn, index| {

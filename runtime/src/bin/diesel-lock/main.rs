@@ -24,7 +24,7 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Give a table a version column, and triggers that make every writer advance it
-    Migration(version::Options),
+    Migration(Box<version::Options>),
     /// Create the tables of named locks
     LockTables {
         /// The database that the SQL is for

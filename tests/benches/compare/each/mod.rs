@@ -129,6 +129,8 @@ async fn keep_calling(
     tally
 }
 
+type Access = (Pool, Combiner<Product, Db>);
+
 struct Bench {
     db: Database,
     relay: Option<Relay>,
@@ -136,12 +138,12 @@ struct Bench {
     /// As the workload's last slice left them.
     totals: Option<Effect>,
     /// By size, distance, and whether SQLite syncs each commit.
-    pools: HashMap<(usize, bool, bool), (Pool, Combiner<Product, Db>)>,
+    pools: HashMap<(usize, bool, bool), Access>,
 }
 
 #[flavor]
 impl Bench {
-    async fn pool(&mut self, size: usize, workload: &Workload) -> (Pool, Combiner<Product, Db>) {
+    async fn pool(&mut self, size: usize, workload: &Workload) -> Access {
         let durable = KIND == Kind::Sqlite && matches!(workload.op, Op::Modify | Op::Sale);
         let key = (size, workload.distant, durable);
         if let Some(pool) = self.pools.get(&key) {
