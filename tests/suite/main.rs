@@ -6,7 +6,6 @@ mod adoption;
 mod models;
 mod odd_models;
 mod tags;
-mod ui;
 
 macro_rules! each {
     ($kind:ident, $flavor:ident) => {
