@@ -34,8 +34,8 @@ run_adoption() {
     command -v chromedriver >/dev/null || missing Chromium "Debian's chromium and chromium-driver"
     # These are the features of a plain `cargo test` and of `tests/run`, so what they have built is used again.
     cargo test --workspace --test command --example catalogue --no-run
-    cargo test --workspace --features diesel-lock-tests/servers --test suite --no-run
+    cargo test --workspace --features "$features" --test suite --no-run
     start_databases
-    cargo test --workspace --features diesel-lock-tests/servers --test suite -- --ignored adoption::tools
+    cargo test --workspace --features "$features" --test suite -- --ignored adoption::tools
     cargo test --workspace --example catalogue -- --ignored
 }

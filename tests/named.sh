@@ -17,11 +17,11 @@ need_stores() {
 
 # run_named test|bench ARGUMENT...
 run_named() {
-    local command=(cargo "$1" -p diesel-lock-tests --features stores "--$1" named)
+    local command=(cargo "$1" --workspace --features diesel-lock-tests/stores "--$1" named)
     need_stores
     "${command[@]}" --no-run
     start_databases
     # Most tests spend their time waiting for a lease, so more of them run at once than there are cores.
     RUST_TEST_THREADS=${RUST_TEST_THREADS:-6} "${command[@]}" -- "${@:2}"
-    [ "$*" != test ] || cargo test -p diesel-lock-tests --features stores --doc NamedLocks
+    [ "$*" != test ] || cargo test --workspace --features diesel-lock-tests/stores --doc NamedLocks
 }

@@ -208,8 +208,12 @@ impl<M: Model<P::Backend, Id: Ord> + Clone + Send + Sync, P: Pool> Store<M, P::B
         // belongs to the transaction on PostgreSQL, and to the connection on InnoDB.
         let dialect = P::Backend::DIALECT;
         let limit = (dialect.limit_waits)(wait.unwrap_or(STALL));
-        if dialect.family == Family::InnoDb {
-            session.command(&limit).await?;
+        if dialect.family == Family::InnoDb
+            && let Err(error) = session.command(&limit).await
+        {
+            // The connection is dead, and a pool that does not check would lend it again.
+            session.driver.status().set_in_error();
+            return Err(error.into());
         }
         let rounds = AssertUnwindSafe(async {
             retried!(session, Scope::Atomic, async {
