@@ -12,6 +12,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut pages: Vec<_> =
         fs::read_dir("../docs")?.map(|entry| entry.map(|entry| entry.path())).collect::<Result<_, _>>()?;
     pages.push("../README.md".into());
+    // Its examples need every store's client, so the library includes it behind a feature.
+    pages.retain(|page| !page.ends_with("named-locks.md"));
     pages.sort();
     let mut modules = String::new();
     for page in pages.iter().filter(|page| page.extension().is_some_and(|extension| extension == "md")) {

@@ -166,32 +166,7 @@ impl Results {
                 text += "\n";
             }
         }
-        text += &self.beside_toasty();
         std::fs::write(format!("{ROOT}/docs/benchmark-results.md"), text).unwrap();
-    }
-
-    /// Nothing, unless `tests/run bench toasty` has run.
-    fn beside_toasty(&self) -> String {
-        let Ok(json) = std::fs::read_to_string(format!("{ROOT}/target/toasty.json")) else {
-            return String::new();
-        };
-        let mut text = String::from(
-            "\n## Beside Toasty, async\n\n| Workload | Database | Ours per second | Toasty's | Ratio |\n|---|---|---|---|---|\n",
-        );
-        for theirs in serde_json::from_str::<Vec<Value>>(&json).unwrap() {
-            let [workload, backend] = ["workload", "backend"].map(|key| theirs[key].as_str().unwrap());
-            let (ours, theirs) = (self.get(workload, backend, "async", "ours_per_s"), &theirs["per_s"]);
-            let ratio = json!(ours.as_f64().zip(theirs.as_f64()).map(|(ours, theirs)| ours / theirs));
-            writeln!(
-                text,
-                "| `{workload}` | {backend} | {} | {} | {} |",
-                figure(ours),
-                figure(theirs),
-                figure(&ratio)
-            )
-            .unwrap();
-        }
-        text
     }
 
     fn chart(&self, workload: &str, title: &str) -> String {
