@@ -313,9 +313,11 @@ async fn t5_a_lost_reply_gives_an_unknown_outcome_only_at_the_commit() {
         return;
     }
     let db = shop(1, 0);
-    let (relay, direct) = (Relay::new(&db.url, Duration::ZERO), &mut connect(&db.url).await);
-    let (policy, mut unknown) = (Item::policy().strategy(Strategy::Pessimistic), 0);
-    for passed in 0.. {
+    let direct = &mut connect(&db.url).await;
+    let (policy, mut met_commit) = (Item::policy().strategy(Strategy::Pessimistic), false);
+    // A driver may send two messages together or apart, so a sweep can meet the commit twice or miss it.
+    for passed in (0..40).cycle().take(200) {
+        let relay = Relay::new(&db.url, Duration::ZERO);
         let (conn, before) = (&mut connect(&relay.url).await, load(direct, 1).await.stock);
         relay.cut_after(passed);
         let result = policy.modify_async(conn, 1, |item| item.stock += 1).await;
@@ -323,11 +325,16 @@ async fn t5_a_lost_reply_gives_an_unknown_outcome_only_at_the_commit() {
             direct.transaction(async |conn| Item::find_for_update_async(conn, 1).await).await.unwrap().stock
                 - before;
         match result {
-            Ok(_) => return assert_eq!((added, unknown), (1, 1)),
-            Err(Error::OutcomeUnknown(_)) => unknown += added,
+            Ok(_) if met_commit => return assert_eq!(added, 1),
+            Ok(_) => assert_eq!(added, 1),
+            Err(Error::OutcomeUnknown(_)) => {
+                assert!((0..=1).contains(&added));
+                met_commit |= added == 1;
+            }
             Err(error) => assert_eq!(added, 0, "{error:?}"),
         }
     }
+    panic!("no sweep lost the reply to a commit and then got through");
 }
 
 #[scenario]
