@@ -26,8 +26,15 @@ pub(crate) fn of_diesel(error: &DieselError) -> Option<Cause> {
     }
 }
 
-pub(crate) fn is_busy(error: &DieselError) -> bool {
+pub(crate) fn is_sqlite_busy(error: &DieselError) -> bool {
     matches!(of_diesel(error), Some(Cause::Busy))
+}
+
+/// Whether a commit that failed in this way may have been stored. A proxy or a cluster node that has lost its peer
+/// reports that as an error, and may keep our connection.
+pub(crate) fn is_in_doubt(error: &DieselError) -> bool {
+    // A broken connection, "statement completion unknown", a shutdown, and a failure of the server itself.
+    ["08", "40003", "57P", "58", "XX"].iter().any(|state| has_state(error, state))
 }
 
 /// Whether the server gave a SQLSTATE that begins with `prefix`.

@@ -157,8 +157,8 @@ impl Error {
         })
     }
 
-    pub(crate) fn is_busy(&self) -> bool {
-        matches!(self, Self::LockUnavailable(source) if cause::is_busy(source))
+    pub(crate) fn is_sqlite_busy(&self) -> bool {
+        matches!(self, Self::LockUnavailable(source) if cause::is_sqlite_busy(source))
     }
 }
 
@@ -228,7 +228,7 @@ impl std::fmt::Display for Error {
                 "all {attempts} attempts collided with other writers; allow more retries or lock the row"
             ),
             Self::OutcomeUnknown(_) => {
-                f.write_str("the write may or may not be stored; check the database before repeating it")
+                f.write_str("the write may or may not be stored; repeat it only under a unique id or the same version")
             }
             Self::RolledBack => f.write_str(
                 "the transaction was rolled back after a failure that the closure ignored; return such errors, or \

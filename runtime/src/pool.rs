@@ -64,7 +64,7 @@ where
 
     fn checkout(&self) -> Reply<'_, Result<Self::Driver, Error>> {
         Reply::Pending(Box::pin(async {
-            self.get_owned().await.map(Self::Driver::new).map_err(|error| Error::Pool(error.into()))
+            self.get_owned().await.map(Self::Driver::pooled).map_err(|error| Error::Pool(error.into()))
         }))
     }
 
@@ -130,7 +130,7 @@ mod dead {
             Reply::Pending(Box::pin(async {
                 self.get()
                     .await
-                    .map(|conn| Async::new(conn.into()))
+                    .map(|conn| Async::pooled(conn.into()))
                     .map_err(|error| Error::Pool(error.into()))
             }))
         }

@@ -31,7 +31,7 @@ impl Retry {
     /// The time to wait before the next attempt, or the error to give up with.
     pub fn after(&mut self, error: Error, outermost: bool) -> Result<Duration, Error> {
         match &error {
-            busy if busy.is_busy() => return self.after_busy().ok_or(error),
+            busy if busy.is_sqlite_busy() => return self.after_busy().ok_or(error),
             Error::Conflict(_) if outermost => self.stale = None,
             Error::Stale { copy, .. } if self.rereads => {
                 let same = self.stale.take().filter(|(last, _)| last == copy && copy.0.is_some());

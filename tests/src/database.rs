@@ -101,6 +101,11 @@ impl Database {
         database
     }
 
+    /// The URL of the same database on another node, whose own URL is `node`.
+    pub fn url_on(&self, node: &str) -> String {
+        self.url.replace(crate::relay::address_in(&self.url), crate::relay::address_in(node))
+    }
+
     /// Runs statements on a connection of their own.
     pub fn run(&self, sql: &str) {
         self.kind.run(&self.url, sql);

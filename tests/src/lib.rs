@@ -10,7 +10,7 @@ mod relay;
 use std::sync::LazyLock;
 
 pub use self::database::{Database, Kind};
-pub use self::relay::Relay;
+pub use self::relay::{Mishap, Relay};
 
 /// The runtime that all async connections live on.
 pub static RUNTIME: LazyLock<tokio::runtime::Runtime> =
@@ -46,6 +46,7 @@ macro_rules! on_every_connection {
             use {diesel::{Connection, RunQueryDsl, connection::SimpleConnection}, diesel_lock_test_macros::{blocking as flavor, blocking_test as scenario}};
             type Pool = diesel::r2d2::Pool<diesel::r2d2::ConnectionManager<Conn>>;
 
+            #[allow(dead_code)]
             fn new_pool(url: &str, size: usize) -> Pool {
                 let builder = Pool::builder().max_size(size as u32).min_idle(Some(0)).test_on_check_out(false);
                 builder.build_unchecked(diesel::r2d2::ConnectionManager::new(url))
@@ -70,6 +71,7 @@ macro_rules! on_every_connection {
             use {diesel_async::{AsyncConnection, RunQueryDsl, SimpleAsyncConnection}, diesel_lock_test_macros::{asynchronous as flavor, asynchronous_test as scenario}};
             type Pool = diesel_async::pooled_connection::deadpool::Pool<Conn>;
 
+            #[allow(dead_code)]
             fn new_pool(url: &str, size: usize) -> Pool {
                 use diesel_async::pooled_connection::{AsyncDieselConnectionManager, ManagerConfig, RecyclingMethod};
                 let mut config = ManagerConfig::default();

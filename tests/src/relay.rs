@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
 /// Stands between clients and a server until it is dropped.
@@ -20,17 +20,23 @@ struct State {
     round_trips: AtomicUsize,
     /// The round trip whose reply is dropped. Zero is none.
     cut_at: AtomicUsize,
+    /// For the replies to the next commits.
+    mishaps: Mutex<Vec<Mishap>>,
+}
+
+/// What happens to a reply.
+#[derive(Clone, Copy)]
+pub enum Mishap {
+    /// It is dropped, and its connection closed.
+    Dropped,
+    /// It comes this much later.
+    Late(Duration),
 }
 
 impl Relay {
     /// Relays to the server in `url`, and holds each reply back for `delay`.
     pub fn new(url: &str, delay: Duration) -> Self {
-        let server = url
-            .rsplit('@')
-            .next()
-            .and_then(|rest| rest.split('/').next())
-            .expect("a host and a port")
-            .to_owned();
+        let server = address_in(url).to_owned();
         let listener = TcpListener::bind("127.0.0.1:0").expect("a free port");
         let address = listener.local_addr().expect("a bound address");
         let relay = Self { url: url.replace(&server, &address.to_string()), address, state: Arc::default() };
@@ -54,6 +60,16 @@ impl Relay {
     pub fn cut_after(&self, passed: usize) {
         self.state.cut_at.store(self.round_trips() + passed + 1, SeqCst);
     }
+
+    /// Spoils the reply to one of the next commits.
+    pub fn spoil_commit(&self, mishap: Mishap) {
+        self.state.mishaps.lock().unwrap().push(mishap);
+    }
+
+    /// Whether each mishap has met a commit.
+    pub fn has_spoilt_all(&self) -> bool {
+        self.state.mishaps.lock().unwrap().is_empty()
+    }
 }
 
 impl Drop for Relay {
@@ -63,14 +79,22 @@ impl Drop for Relay {
     }
 }
 
+pub(crate) fn address_in(url: &str) -> &str {
+    url.rsplit('@').next().and_then(|rest| rest.split('/').next()).expect("a host and a port")
+}
+
 fn serve(client: TcpStream, server: TcpStream, delay: Duration, state: Arc<State>) -> std::io::Result<()> {
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
-    let asked = Arc::new(AtomicBool::new(false));
-    let (requests, mut to_server, asking) = (client.try_clone()?, server.try_clone()?, asked.clone());
+    // For each request, what is to happen to its reply.
+    let (asking, asked) = mpsc::channel();
+    let commits = Arc::new(Mutex::new(Commits::default()));
+    let seen = commits.clone();
+    let (requests, mut to_server, shared) = (client.try_clone()?, server.try_clone()?, state.clone());
     std::thread::spawn(move || {
         pump(requests, |bytes| {
-            asking.store(true, SeqCst);
+            let commits = seen.lock().unwrap().is_in(bytes);
+            let _ = asking.send(commits.then(|| shared.mishaps.lock().unwrap().pop()).flatten());
             to_server.write_all(bytes).is_ok()
         });
         drop(to_server.shutdown(Shutdown::Both));
@@ -79,8 +103,15 @@ fn serve(client: TcpStream, server: TcpStream, delay: Duration, state: Arc<State
     let (queue, due) = mpsc::channel::<(Instant, Vec<u8>)>();
     std::thread::spawn(move || {
         pump(server, |bytes| {
-            let cut = asked.swap(false, SeqCst)
-                && state.round_trips.fetch_add(1, SeqCst) + 1 == state.cut_at.load(SeqCst);
+            commits.lock().unwrap().note(bytes);
+            let request = asked.try_iter().reduce(Option::or);
+            let cut =
+                request.is_some() && state.round_trips.fetch_add(1, SeqCst) + 1 == state.cut_at.load(SeqCst);
+            let delay = match request.flatten() {
+                Some(Mishap::Dropped) => return false,
+                Some(Mishap::Late(more)) => delay + more,
+                None => delay,
+            };
             !cut && queue.send((Instant::now() + delay, bytes.to_vec())).is_ok()
         });
     });
@@ -92,6 +123,37 @@ fn serve(client: TcpStream, server: TcpStream, delay: Duration, state: Arc<State
         drop(client.shutdown(Shutdown::Both));
     });
     Ok(())
+}
+
+/// Recognises COMMIT on one connection: as text, or as a statement that MySQL's protocol has prepared.
+#[derive(Default)]
+struct Commits {
+    preparing: bool,
+    statement: Option<Vec<u8>>,
+}
+
+impl Commits {
+    fn is_in(&mut self, request: &[u8]) -> bool {
+        const PREPARE: u8 = 0x16;
+        const EXECUTE: u8 = 0x17;
+        // A packet has a header of four bytes, and then its command.
+        match request {
+            [_, _, _, 0, PREPARE, text @ ..] => {
+                self.preparing = text == b"COMMIT";
+                false
+            }
+            [_, _, _, 0, EXECUTE, rest @ ..] => {
+                self.statement.as_ref().is_some_and(|id| rest.starts_with(id))
+            }
+            _ => request.split(|byte| !byte.is_ascii_uppercase()).any(|word| word == b"COMMIT"),
+        }
+    }
+
+    fn note(&mut self, reply: &[u8]) {
+        if std::mem::take(&mut self.preparing) {
+            self.statement = reply.get(5..9).map(Vec::from);
+        }
+    }
 }
 
 fn pump(mut from: TcpStream, mut forward: impl FnMut(&[u8]) -> bool) {

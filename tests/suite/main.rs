@@ -17,10 +17,11 @@ macro_rules! each {
         include!("each/postgres/mod.rs");
     };
     (Mysql) => {
-        each!(Mariadb);
+        include!("each/innodb/mod.rs");
     };
     (Mariadb) => {
-        include!("each/innodb/mod.rs");
+        each!(Mysql);
+        include!("each/mariadb/mod.rs");
     };
     (asynchronous) => {
         include!("each/asynchronous/mod.rs");

@@ -77,6 +77,7 @@ impl Policy {
             conn,
             self.settings,
             modify::transaction,
+            gate = &(),
             body = Work::<_, Kind, false>::new(work)
         )
     }

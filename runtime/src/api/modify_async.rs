@@ -85,6 +85,7 @@ impl Policy {
             conn,
             self.settings,
             modify::transaction,
+            gate = &(),
             body = Work::<_, Kind, false>::new(work)
         )
     }

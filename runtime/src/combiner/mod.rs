@@ -1,5 +1,6 @@
 //! Applies many callers' changes with one read, one write and one commit.
 
+mod database;
 mod inserts;
 mod job;
 mod queue;
@@ -63,7 +64,7 @@ impl<M: Model<DB, Id: Ord> + Clone + Send + Sync, DB: Backend> Combiner<M, DB> {
             return Err(Error::Invalid("a combiner needs a capacity of at least one call"));
         }
         let queue = Arc::new(Queue::new(capacity));
-        P::spawn(worker::run(queue.consumer(), worker::Database::new(pool)))?;
+        P::spawn(worker::run(queue.consumer(), database::Database::new(pool)))?;
         Ok(Self(Arc::new(Handle(queue))))
     }
 

@@ -110,6 +110,11 @@ impl<T> Consumer<T> {
             .await
     }
 
+    /// How many jobs are waiting to be taken.
+    pub fn waiting(&self) -> usize {
+        self.0.state().jobs.len()
+    }
+
     /// The next arrival, unless a job is waiting already.
     pub fn arrival(&self) -> Option<EventListener> {
         let state = self.0.state();

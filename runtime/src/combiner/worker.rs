@@ -1,7 +1,7 @@
 //! The loop that forms batches, commits them and answers their callers.
 
 use std::collections::HashSet;
-use std::panic::{AssertUnwindSafe, resume_unwind};
+use std::panic::AssertUnwindSafe;
 use std::time::{Duration, Instant};
 
 use diesel::result::{DatabaseErrorKind, Error as DieselError};
@@ -10,26 +10,19 @@ use futures_lite::FutureExt;
 
 use super::job::{Answer, Job};
 use super::queue::Consumer;
-use super::round::{self, Verdict};
-use crate::api::policy::Settings;
-use crate::dialect::{Backend, Family};
-use crate::driver::{Driver, Reply};
+use super::round::Verdict;
+use crate::driver::Reply;
 use crate::retry::DEFAULT_LOCK_WAIT;
-use crate::session::{Scope, Session, retried};
-use crate::{Error, Model, Pool, Versioned, cause, observe};
+use crate::{Error, Versioned, cause};
 
-/// How long a busy worker keeps its connection before it lets the pool have it for a moment.
-const LEASE: Duration = Duration::from_millis(100);
-/// How often rows that are locked elsewhere are tried again.
+/// How often rows that are locked elsewhere are tried again, and how long an idle worker keeps its connection.
 const POLL: Duration = Duration::from_millis(1);
 /// The shortest and the longest time for which the worker queues in the database for a lock.
 const WAITS: [Duration; 2] = [Duration::from_millis(16), Duration::from_millis(1024)];
-/// How long a write or an insert may wait for a lock before its call is set apart from the others.
-const STALL: Duration = Duration::from_millis(50);
 
 /// Where batches are committed.
 pub(super) trait Store<M: Versioned, DB>: Send {
-    /// Runs [`round::run`] in a transaction. Rows that are locked elsewhere are skipped, unless there is a `wait`.
+    /// Runs a [round](super::round::run) in a transaction. Rows that are locked elsewhere are skipped, unless there is a `wait`.
     fn commit(
         &mut self,
         jobs: &mut [Job<M, DB>],
@@ -38,7 +31,10 @@ pub(super) trait Store<M: Versioned, DB>: Send {
     ) -> impl Future<Output = Result<(), Error>> + Send;
 
     /// Gives the connection back.
-    fn release(&mut self);
+    fn release(&mut self) -> impl Future<Output = ()> + Send;
+
+    /// Lets other threads or tasks run, if any can.
+    fn give_way() -> impl Future<Output = ()> + Send;
 
     fn sleep(duration: Duration, event: EventListener) -> Reply<'static, bool>;
 }
@@ -56,7 +52,12 @@ pub(super) async fn run<M: Versioned + Send, DB, S: Store<M, DB>>(queue: Consume
         jobs.extract_if(.., beyond_budget).for_each(|job| job.answer(Answer::Failed(stayed_locked())));
         queue.take(blocked.min(queue.capacity()), &mut jobs);
         if jobs.is_empty() {
-            store.release();
+            // A caller who comes straight back finds the connection ready.
+            let Some(arrival) = queue.arrival() else { continue };
+            if S::sleep(POLL, arrival).get().await {
+                continue;
+            }
+            store.release().await;
             if queue.wait().await {
                 continue;
             }
@@ -69,6 +70,7 @@ pub(super) async fn run<M: Versioned + Send, DB, S: Store<M, DB>>(queue: Consume
         if jobs.len() < count {
             progressed = Instant::now();
         }
+        gather::<M, DB, S>(&queue, count - jobs.len()).await;
 
         // Trying never wins a row for which others queue, so the worker queues too. The longer it has had nothing
         // else to do, the longer it stays; while it has, it spends a tenth of its time there.
@@ -87,6 +89,20 @@ pub(super) async fn run<M: Versioned + Send, DB, S: Store<M, DB>>(queue: Consume
             next_wait = Instant::now() + 9 * wait;
         } else if let Some(arrival) = queue.arrival() {
             S::sleep(POLL, arrival).get().await;
+        }
+    }
+}
+
+/// Gives way for as long as that brings back callers who were just answered. Otherwise busy callers would just miss
+/// the next batch, and split into two groups with a commit each.
+async fn gather<M: Versioned, DB, S: Store<M, DB>>(queue: &Consumer<Job<M, DB>>, answered: usize) {
+    let mut waiting = queue.waiting();
+    let all = waiting + answered;
+    while answered > 1 && waiting < all {
+        S::give_way().await;
+        match queue.waiting() {
+            more if more > waiting => waiting = more,
+            _ => return,
         }
     }
 }
@@ -112,7 +128,7 @@ async fn settle<M: Versioned + Send, DB>(
         let mut verdicts = Vec::new();
         let outcome = AssertUnwindSafe(store.commit(&mut batch, &mut verdicts, wait)).catch_unwind().await;
         if !matches!(outcome, Ok(Ok(()))) {
-            store.release();
+            store.release().await;
         }
         let failed = |error| Verdict::Answer(Answer::Failed(error));
         match outcome {
@@ -132,7 +148,7 @@ async fn settle<M: Versioned + Send, DB>(
                 verdicts = batch.iter().map(|_| failed(Error::Pool(source.to_string().into()))).collect();
             }
             // Each half would wait for SQLite's one lock again.
-            Ok(Err(Error::LockUnavailable(source))) if cause::is_busy(&source) => {
+            Ok(Err(Error::LockUnavailable(source))) if cause::is_sqlite_busy(&source) => {
                 verdicts = batch.iter().map(|_| failed(Error::LockUnavailable(copy(&source)))).collect();
             }
             _ if batch.len() > 1 => {
@@ -160,7 +176,7 @@ fn conclude<M: Versioned, DB>(mut job: Job<M, DB>, verdict: Verdict<M>) -> Optio
             return Some(job);
         }
         Verdict::Blocked => Answer::Failed(stayed_locked()),
-        Verdict::Later => return Some(Job { blocked_since: None, ..job }),
+        Verdict::Later => return Some(Job { blocked_since: None, stalls: false, ..job }),
     };
     job.answer(answer);
     None
@@ -175,75 +191,6 @@ fn copy(error: &DieselError) -> DieselError {
     let kind =
         if let DieselError::DatabaseError(kind, _) = error { *kind } else { DatabaseErrorKind::Unknown };
     cause::database_error(kind, error.to_string())
-}
-
-/// The user's pool, and the connection that is borrowed from it.
-pub(super) struct Database<P: Pool> {
-    pool: P,
-    lease: Option<(P::Driver, Instant)>,
-}
-
-impl<P: Pool> Database<P> {
-    pub fn new(pool: P) -> Self {
-        Self { pool, lease: None }
-    }
-}
-
-impl<M: Model<P::Backend, Id: Ord> + Clone + Send + Sync, P: Pool> Store<M, P::Backend> for Database<P> {
-    async fn commit(
-        &mut self,
-        jobs: &mut [Job<M, P::Backend>],
-        verdicts: &mut Vec<Verdict<M>>,
-        wait: Option<Duration>,
-    ) -> Result<(), Error> {
-        let (driver, since) = match self.lease.take() {
-            Some(lease) => lease,
-            None => (self.pool.checkout().get().await?, Instant::now()),
-        };
-        let settings = M::LAYOUT.settings;
-        let settings = Settings { lock_timeout: wait.or(settings.lock_timeout), ..settings };
-        let mut session = Session::new(driver, M::LAYOUT.name(), settings);
-        observe::combiner_batch(session.table, jobs.len());
-        // No statement may wait for long: its lock could belong to a caller who is waiting for the worker. The limit
-        // belongs to the transaction on PostgreSQL, and to the connection on InnoDB.
-        let dialect = P::Backend::DIALECT;
-        let limit = (dialect.limit_waits)(wait.unwrap_or(STALL));
-        if dialect.family == Family::InnoDb
-            && let Err(error) = session.command(&limit).await
-        {
-            // The connection is dead, and a pool that does not check would lend it again.
-            session.driver.status().set_in_error();
-            return Err(error.into());
-        }
-        let rounds = AssertUnwindSafe(async {
-            retried!(session, Scope::Atomic, async {
-                if dialect.family == Family::Postgres {
-                    session.command(&limit).await?;
-                }
-                round::run(&mut session, jobs, verdicts, wait.is_some()).await
-            })
-        });
-        let outcome = rounds.catch_unwind().await;
-        if dialect.family == Family::InnoDb && session.command(dialect.restore_waits).await.is_err() {
-            session.driver.status().set_in_error();
-        }
-        let broken = session.depth().is_err();
-        self.lease = Some((session.driver, since));
-        if broken || since.elapsed() >= LEASE {
-            Store::<M, _>::release(self);
-        }
-        outcome.unwrap_or_else(|panic| resume_unwind(panic))
-    }
-
-    fn release(&mut self) {
-        if let Some((mut driver, _)) = self.lease.take() {
-            driver.finish();
-        }
-    }
-
-    fn sleep(duration: Duration, event: EventListener) -> Reply<'static, bool> {
-        P::Driver::sleep(duration, Some(event))
-    }
 }
 
 #[cfg(test)]

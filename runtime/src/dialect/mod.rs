@@ -99,6 +99,9 @@ pub struct Dialect {
 /// A number that appears in the error of [`Dialect::overflow`] in any server language.
 pub const OVERFLOW_MARK: &str = "18446744073709551615";
 
+/// For PostgreSQL. Planning a long list costs as much as running it, and its values cannot improve the plan.
+pub const GENERIC_PLANS: &str = "SET LOCAL plan_cache_mode = force_generic_plan";
+
 /// Rounds up: to the servers, zero means no limit.
 pub fn whole_millis(duration: Duration) -> u128 {
     duration.as_nanos().div_ceil(1_000_000).clamp(1, i32::MAX.unsigned_abs().into())

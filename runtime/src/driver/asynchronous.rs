@@ -13,6 +13,7 @@ use diesel_async::{AsyncConnection, AsyncConnectionCore, SimpleAsyncConnection, 
 use event_listener::EventListener;
 use futures_util::{StreamExt, TryFutureExt};
 
+use super::pipeline::Pipeline;
 use super::{Decode, Driver, Reply, Rows};
 use crate::dialect::Backend;
 use crate::sql::Statement;
@@ -26,11 +27,21 @@ impl<C: AsyncConnection<Backend: Backend>> AsyncLockConnection for C {}
 pub struct Async<H: DerefMut<Target: AsyncLockConnection>> {
     pub conn: H,
     finished: bool,
+    pipeline: Option<Pipeline<H::Target>>,
+    deferred: Option<String>,
 }
 
 impl<H: DerefMut<Target: AsyncLockConnection>> Async<H> {
     pub fn new(conn: H) -> Self {
-        Self { conn, finished: false }
+        Self { conn, finished: false, pipeline: None, deferred: None }
+    }
+
+    #[cfg(any(feature = "deadpool", feature = "bb8"))]
+    pub fn pooled(conn: H) -> Self
+    where
+        H::Target: 'static,
+    {
+        Self { conn, finished: false, pipeline: super::pipeline::of::<H::Target>(), deferred: None }
     }
 }
 
@@ -54,13 +65,25 @@ impl<H: DerefMut<Target: AsyncLockConnection>> Driver for Async<H> {
     }
 
     fn script<'a>(&'a mut self, sql: &'a str) -> Reply<'a, QueryResult<()>> {
-        Reply::Pending(Box::pin(self.conn.batch_execute(sql)))
+        Reply::Pending(match self.deferred.take() {
+            Some(first) => {
+                let conn = &mut *self.conn;
+                Box::pin(async move { conn.batch_execute(&format!("{first}; {sql}")).await })
+            }
+            None => Box::pin(self.conn.batch_execute(sql)),
+        })
+    }
+
+    fn defer(&mut self, sql: &str) -> bool {
+        self.deferred = self.pipeline.map(|_| sql.into());
+        self.deferred.is_some()
     }
 
     fn execute<'a, Q: QueryId + 'static>(
         &'a mut self,
         statement: Statement<'a, Self::Backend, Q, ()>,
     ) -> Reply<'a, QueryResult<usize>> {
+        debug_assert!(self.deferred.is_none(), "a write would overtake its BEGIN");
         Reply::Pending(Box::pin(self.conn.execute_returning_count(statement)))
     }
 
@@ -72,7 +95,11 @@ impl<H: DerefMut<Target: AsyncLockConnection>> Driver for Async<H> {
     where
         Self::Backend: QueryMetadata<ST>,
     {
-        let rows = self.conn.load(statement).try_flatten_stream();
+        let rows = match self.pipeline.zip(self.deferred.take()) {
+            Some((pipeline, script)) => pipeline(&mut self.conn, script, statement.into_sql()),
+            None => self.conn.load(statement),
+        };
+        let rows = rows.try_flatten_stream();
         Rows::Pending(Box::pin(rows.map(move |row| reader.decode(&row?).map_err(DeserializationError))))
     }
 
@@ -86,6 +113,10 @@ impl<H: DerefMut<Target: AsyncLockConnection>> Driver for Async<H> {
                 }
             }
         }))
+    }
+
+    fn give_way() -> Reply<'static, ()> {
+        Reply::Pending(Box::pin(tokio::task::yield_now()))
     }
 
     fn finish(&mut self) {

@@ -67,4 +67,9 @@ impl<H: DerefMut<Target: LockConnection>> Driver for Blocking<H> {
             }
         })
     }
+
+    fn give_way() -> Reply<'static, ()> {
+        std::thread::yield_now();
+        Reply::Ready(())
+    }
 }

@@ -6,6 +6,8 @@
 #[cfg(feature = "async")]
 pub(crate) mod asynchronous;
 pub(crate) mod blocking;
+#[cfg(feature = "async")]
+mod pipeline;
 
 use std::pin::Pin;
 use std::time::Duration;
@@ -30,6 +32,11 @@ pub trait Driver {
     /// Sends statements as text.
     fn script<'a>(&'a mut self, sql: &'a str) -> Reply<'a, QueryResult<()>>;
 
+    /// Keeps a script to send together with the next script or read, which must come before any write. Says whether it can.
+    fn defer(&mut self, _sql: &str) -> bool {
+        false
+    }
+
     fn execute<'a, Q: QueryId + 'static>(
         &'a mut self,
         statement: Statement<'a, Self::Backend, Q, ()>,
@@ -45,6 +52,9 @@ pub trait Driver {
 
     /// Sleeps, unless the event comes first. Says whether it came.
     fn sleep(duration: Duration, event: Option<EventListener>) -> Reply<'static, bool>;
+
+    /// Lets other threads or tasks run, if any can.
+    fn give_way() -> Reply<'static, ()>;
 
     /// Notes that the call has ended in order, and was not cancelled.
     fn finish(&mut self) {}

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::database::{Database, fence};
 use super::lease::{Lease, Outage};
-use super::{Answer, background, locked, name};
+use super::{Answer, background, locked};
 use crate::Error;
 
 /// One owner's locks, by key.
@@ -32,8 +32,7 @@ impl Owned {
 /// Owns a claim from before its first request, so that a cancelled acquisition is released like any other.
 pub(super) struct Hold {
     pub lease: Arc<Lease>,
-    /// What the fence was stamped with.
-    pub token: Option<String>,
+    pub stamp: Option<fence::Stamp>,
     /// Whether dropping this waits for the store.
     pub blocking: bool,
     pub owner: Option<Arc<Owned>>,
@@ -43,7 +42,7 @@ pub(super) struct Hold {
 
 impl Hold {
     pub async fn acquire(lease: Arc<Lease>, database: Option<&Arc<dyn Database>>) -> Result<Self, Error> {
-        let mut hold = Self { lease, token: None, blocking: false, owner: None, stored: false };
+        let mut hold = Self { lease, stamp: None, blocking: false, owner: None, stored: false };
         let mut result = hold.take().await;
         if let (Ok(()), Some(database)) = (&result, database) {
             result = hold.fence(database).await;
@@ -82,19 +81,17 @@ impl Hold {
     async fn fence(&mut self, database: &Arc<dyn Database>) -> Result<(), Error> {
         let (mut outage, mut refusals) = (Outage::new(), 0);
         while !self.lease.remaining().is_zero() {
-            if self.token.is_some() {
+            if self.stamp.is_some() {
                 return Ok(());
             }
-            // A stamp that failed may still land, after a later holder's. It must not let us back in then.
-            let token = name::random_id();
-            let stamp = fence::stamp(database.clone(), self.lease.claim.key().into(), token.clone());
+            let stamp = fence::stamp(database.clone(), self.lease.claim.key().into());
             match self.lease.in_turn(Box::pin(stamp)).await {
-                Ok(true) => self.token = Some(token),
+                Ok(Some(stamp)) => self.stamp = Some(stamp),
                 // Pruning holds the row for a moment too, so one refusal does not mean that someone has the lock.
-                Ok(false) if refusals > 1 && self.lease.claim.patience().is_zero() => {
+                Ok(None) if refusals > 1 && self.lease.claim.patience().is_zero() => {
                     return Err(Error::Busy);
                 }
-                Ok(false) => {
+                Ok(None) => {
                     refusals += 1;
                     background::sleep(super::store::poll_pause()).await;
                     outage = Outage::new();

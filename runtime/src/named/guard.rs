@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use super::acquire::Hold;
 use super::background;
-use super::database::fence;
 use crate::api::policy::Settings;
 #[cfg(feature = "async")]
 use crate::ops::body::SendFn;
 use crate::ops::body::Work;
+use crate::ops::modify;
 use crate::{Error, LockConnection, TransactionError};
 
 /// Holds a named lock, whose lease is renewed in the background until this is dropped.
@@ -20,7 +20,8 @@ pub struct Guard(pub(super) Arc<Hold>);
 
 impl Guard {
     /// Runs `work` in a transaction that commits only if no later holder of the lock has begun. Otherwise it fails
-    /// with [`Error::LockLost`] before `work` runs. A later holder waits until the transaction ends.
+    /// with [`Error::LockLost`] before `work` runs. A later holder waits until the transaction ends,
+    /// or on another node of a Galera cluster aborts it.
     ///
     /// `conn` must lead to the database that the [`Locks`](super::Locks) were made with. In all else this is
     /// [`transaction`](crate::transaction): it runs `work` again after a deadlock or a stale version.
@@ -30,7 +31,7 @@ impl Guard {
         work: impl FnMut(&mut C) -> Result<T, E>,
     ) -> Result<T, E> {
         let (guard, work) = (self, Work::<_, Kind, false>::new(work));
-        run!(blocking, FENCED, "", conn, Settings::DEFAULT, fence::transaction, guard = guard, work = work)
+        run!(blocking, FENCED, "", conn, Settings::DEFAULT, modify::transaction, guard = guard, work = work)
     }
 
     /// The async twin of [`transaction`](Self::transaction). The closure is cloned for each attempt.
@@ -56,7 +57,7 @@ impl Guard {
             "",
             conn,
             Settings::DEFAULT,
-            fence::transaction,
+            modify::transaction,
             guard = guard,
             work = work
         )

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::read::{self, Locking, Which};
 use super::save;
 use super::write::{Sent, Write, comparable, rereads};
-use crate::dialect::Family;
+use crate::dialect::{Family, GENERIC_PLANS};
 use crate::driver::Driver;
 use crate::model::check_counters;
 use crate::session::{Scope, Session, retried};
@@ -201,8 +201,7 @@ pub(crate) async fn write_all<M: Model<D::Backend>, D: Driver>(
 ) -> Result<Vec<Sent<M>>, Error> {
     let layout = M::LAYOUT;
     if Session::<D>::FAMILY == Family::Postgres && session.writing && entries.len() > 64 {
-        // Planning a long list costs as much as running it, and its values cannot improve the plan.
-        session.command("SET LOCAL plan_cache_mode = force_generic_plan").await?;
+        session.command(GENERIC_PLANS).await?;
     }
     let mut returned = Vec::with_capacity(entries.len());
     let mut rest = &entries[..];

@@ -18,8 +18,18 @@ use crate::{Error, Model, Strategy, Tag, Versioned, cause, observe};
 /// After this many failures an adaptive call locks, whatever is known about its row.
 const OPTIMISTIC_ATTEMPTS: u32 = 3;
 
+/// What each attempt of a transaction must get past before its closure runs.
+pub(crate) trait Gate {
+    async fn pass<D: Driver>(&self, _session: &mut Session<D>) -> Result<(), Error> {
+        Ok(())
+    }
+}
+
+impl Gate for () {}
+
 pub(crate) async fn transaction<B: Body<D, (), T, E>, D: Driver, T, E: From<Error>>(
     session: &mut Session<D>,
+    gate: &impl Gate,
     mut body: B,
 ) -> Result<T, E> {
     session.retry.rereads = true;
@@ -30,7 +40,10 @@ pub(crate) async fn transaction<B: Body<D, (), T, E>, D: Driver, T, E: From<Erro
             failed = None;
             Scope::Exposed { writing: true }
         },
-        body::call(&mut body, &mut session.driver, &mut (), &mut failed)
+        async {
+            gate.pass(session).await?;
+            body::call(&mut body, &mut session.driver, &mut (), &mut failed).await
+        }
     );
     result.map_err(|error| body::conclude(error, failed))
 }
@@ -134,7 +147,7 @@ impl<'c, M: Model<DB>, B, DB: crate::Backend, T, E> Modify<'c, M, B, DB, T, E> {
         };
         if let Some(watch) = &self.watch {
             let collided = result.as_ref().is_err_and(|error| {
-                matches!(error, Error::Stale { .. } | Error::Conflict(_)) || error.is_busy()
+                matches!(error, Error::Stale { .. } | Error::Conflict(_)) || error.is_sqlite_busy()
             });
             watch.record(plan, collided, queued);
         }

@@ -20,6 +20,7 @@ pub(super) struct Catalog {
     /// The tables that inherit from this one and have no update trigger of ours.
     pub unguarded_children: Vec<String>,
     pub autocommit: bool,
+    pub dirty_reads: bool,
     pub read_only: bool,
 }
 
@@ -127,7 +128,8 @@ const WEAK_ENGINE: &str = "SELECT t.engine FROM information_schema.tables AS t
     WHERE table_schema = COALESCE(NULLIF({schema}, ''), DATABASE()) AND table_name = {table}";
 /// The names differ between the servers and their releases, and only SHOW puts up with an unknown one.
 const INNODB_SETTINGS: &str = "SHOW VARIABLES WHERE Variable_name IN
-    ('autocommit', 'read_only', 'innodb_read_only', 'transaction_read_only', 'tx_read_only')";
+    ('autocommit', 'read_only', 'innodb_read_only', 'transaction_read_only', 'tx_read_only',
+    'transaction_isolation', 'tx_isolation')";
 /// A partition gets its parent's triggers, and any other child does not.
 const UNGUARDED_CHILDREN: &str = concat!(
     "SELECT relname::text FROM pg_inherits JOIN pg_class ON pg_class.oid = inhrelid WHERE NOT relispartition
@@ -164,6 +166,7 @@ impl Catalog {
             weak_engine: None,
             unguarded_children: Vec::new(),
             autocommit: true,
+            dirty_reads: false,
             read_only: false,
         };
         match Session::<D>::FAMILY {
@@ -184,6 +187,9 @@ impl Catalog {
                     match name.as_str() {
                         // Our own transactions turn it off while they last.
                         "autocommit" => catalog.autocommit = value != "OFF" || session.depth()? > 0,
+                        "transaction_isolation" | "tx_isolation" => {
+                            catalog.dirty_reads = value == "READ-UNCOMMITTED"
+                        }
                         _ => catalog.read_only |= value != "OFF",
                     }
                 }

@@ -96,6 +96,12 @@ impl<'a> Check<'a> {
         if !self.catalog.autocommit {
             self.note(Problem::AutocommitOff, Some("SET autocommit = 1;\n".into()));
         }
+        if self.catalog.dirty_reads {
+            self.note(
+                Problem::DirtyReads,
+                Some("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED;\n".into()),
+            );
+        }
     }
 
     fn table(&mut self, lookups: &[&'static str]) {

@@ -87,6 +87,8 @@ pub enum Problem {
     NoTransactions(String),
     /// The connection has `autocommit = 0`.
     AutocommitOff,
+    /// The connection's isolation level is `READ UNCOMMITTED`.
+    DirtyReads,
     /// The database maintains this column, and the model writes it.
     MaintainedColumn(&'static str),
     /// The connection cannot write.
@@ -172,6 +174,10 @@ impl fmt::Display for Problem {
             Self::AutocommitOff => {
                 f.write_str("The connection has autocommit off, so a save outside a transaction is never committed.")
             }
+            Self::DirtyReads => f.write_str(
+                "The connection reads uncommitted rows. If one is rolled back its version comes again, and a save of \
+                 that copy overwrites the real one.",
+            ),
             Self::MaintainedColumn(column) => write!(
                 f,
                 "The database maintains `{column}`, and a save would write its old value. Mark the field \

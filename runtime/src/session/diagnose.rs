@@ -12,6 +12,7 @@ use crate::sql::{ByText, Sql};
 use crate::{Error, cause};
 
 const RECORD_CHANGED: i32 = 1020;
+const ERROR_DURING_COMMIT: i32 = 1180;
 const LOCK_WAIT_TIMEOUT: i32 = 1205;
 const LOCK_TABLE_FULL: i32 = 1206;
 const DEADLOCK: i32 = 1213;
@@ -59,6 +60,8 @@ impl<D: Driver> Session<D> {
         {
             self.lost |= rolls_back_on_timeout != 0 && raised(&[LOCK_WAIT_TIMEOUT]);
             Error::LockUnavailable(source)
+        } else if raised(&[ERROR_DURING_COMMIT]) {
+            Error::OutcomeUnknown(source)
         } else {
             self.lost |= raised(&[LOCK_TABLE_FULL]);
             Error::Database(source)

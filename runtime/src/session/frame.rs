@@ -3,13 +3,15 @@
 //! We send these statements ourselves and tell Diesel the depth. Its own `transaction` cannot choose an
 //! isolation level on every backend, wait for SQLite's commit, or notice that a commit stored nothing.
 
+use std::borrow::Cow;
 use std::panic::resume_unwind;
+use std::time::Duration;
 
 use diesel::connection::{TransactionDepthChange, TransactionManagerStatus};
 use diesel::result::Error as DieselError;
 
 use super::{Progress, Session};
-use crate::dialect::{Family, Framing};
+use crate::dialect::{Family, Framing, GENERIC_PLANS, whole_millis};
 use crate::driver::Driver;
 use crate::{Error, cause};
 
@@ -22,6 +24,10 @@ pub(crate) enum Scope {
     Reread,
     /// A transaction, or a savepoint inside the caller's.
     Atomic,
+    /// As `Atomic`, where the first statement is a read. On PostgreSQL no statement waits for a lock beyond `limit`,
+    /// and the transaction's start shares the read's round trip where the driver can do that.
+    #[cfg_attr(not(any(feature = "r2d2", feature = "deadpool", feature = "bb8")), allow(dead_code))]
+    Round { limit: Duration },
     /// As `Atomic`, around a closure that can use the connection. Unless it is `writing`, SQLite's write lock
     /// is left to the first write.
     Exposed { writing: bool },
@@ -51,12 +57,22 @@ impl<D: Driver> Session<D> {
             return Ok(frame);
         }
         if depth > 0 {
-            self.command(&format!("SAVEPOINT diesel_lock_{depth}")).await?;
+            // Galera reports a lost transaction to whichever statement comes next.
+            if let Err(error) = self.command(&format!("SAVEPOINT diesel_lock_{depth}")).await {
+                return Err(self.fail(Frame { opened: false, ..frame }, error.into()).await);
+            }
         } else {
-            let writing = matches!(scope, Scope::Atomic | Scope::Exposed { writing: true });
+            let writing = !matches!(scope, Scope::Reread | Scope::Exposed { writing: false });
             let begin = if writing { Self::framing(scope).begin_writing } else { Self::framing(scope).begin };
-            let isolated = isolation.map(|level| (Self::DIALECT.isolate)(begin, level.sql()));
-            if let Err(error) = self.command(isolated.as_deref().unwrap_or(begin)).await {
+            let mut begin = isolation
+                .map_or(Cow::from(begin), |level| (Self::DIALECT.isolate)(begin, level.sql()).into());
+            let mut deferred = false;
+            if let (Scope::Round { limit }, Family::Postgres) = (scope, Self::FAMILY) {
+                begin = format!("{begin}; SET LOCAL lock_timeout = {}; {GENERIC_PLANS}", whole_millis(limit))
+                    .into();
+                deferred = self.driver.defer(&begin);
+            }
+            if !deferred && let Err(error) = self.command(&begin).await {
                 // A script can fail after its first statement.
                 if Self::FAMILY != Family::Sqlite {
                     self.undo(frame).await;
@@ -102,15 +118,17 @@ impl<D: Driver> Session<D> {
             };
             // While SQLite's commit waits for readers it keeps new ones out, so it is repeated and not undone.
             let error = Error::from(error);
-            match error.is_busy().then(|| self.retry.after_busy()).flatten() {
+            match error.is_sqlite_busy().then(|| self.retry.after_busy()).flatten() {
                 Some(wait) => drop(D::sleep(wait, None).get().await),
                 None => break self.diagnose(error).await,
             }
         };
-        // If the connection still answers, the error was the server's verdict and not a lost reply.
+        // If the connection no longer answers, the error may stand for a lost reply.
         let answered = self.undo(frame).await;
         Err(match error {
-            Error::Database(source) if !answered && frame.depth == 0 => Error::OutcomeUnknown(source),
+            Error::Database(source) if frame.depth == 0 && (!answered || cause::is_in_doubt(&source)) => {
+                Error::OutcomeUnknown(source)
+            }
             Error::Database(source)
                 if cause::has_state(&source, "25P02") || cause::has_state(&source, "42000") =>
             {
@@ -135,7 +153,8 @@ impl<D: Driver> Session<D> {
             return match error {
                 Error::Database(source) if applied => Error::OutcomeUnknown(source),
                 Error::Database(source @ DieselError::DatabaseError(..))
-                    if self.progress == Progress::Sent && !self.answers().await =>
+                    if self.progress == Progress::Sent
+                        && (cause::is_in_doubt(&source) || !self.answers().await) =>
                 {
                     Error::OutcomeUnknown(source)
                 }
@@ -156,7 +175,13 @@ impl<D: Driver> Session<D> {
     async fn undo(&mut self, frame: Frame) -> bool {
         let depth = frame.depth;
         let result = match depth {
-            0 => self.command(Self::framing(frame.scope).rollback).await,
+            0 => match self.command(Self::framing(frame.scope).rollback).await {
+                // Galera can answer even this with the news that the transaction has lost.
+                Err(error) if cause::has_state(&error, "40001") => {
+                    self.command(Self::framing(frame.scope).rollback).await
+                }
+                result => result,
+            },
             // Without the release, each failure would leave one more savepoint open.
             _ => {
                 self.command(&format!(

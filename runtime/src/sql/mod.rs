@@ -155,6 +155,13 @@ pub(crate) fn text_of<DB: Backend>(fragment: &dyn QueryFragment<DB>) -> QueryRes
 /// A statement that Diesel's cache knows as `Q` and whose rows have the SQL type `ST`.
 pub struct Statement<'a, DB, Q, ST>(Sql<'a, DB>, PhantomData<fn() -> (Q, ST)>);
 
+#[cfg(feature = "async")]
+impl<'a, DB, Q, ST> Statement<'a, DB, Q, ST> {
+    pub(crate) fn into_sql(self) -> Sql<'a, DB> {
+        self.0
+    }
+}
+
 impl<DB: Backend, Q, ST> QueryFragment<DB> for Statement<'_, DB, Q, ST> {
     fn walk_ast<'b>(&'b self, pass: AstPass<'_, 'b, DB>) -> QueryResult<()> {
         self.0.walk_ast(pass)

@@ -243,12 +243,14 @@ fn a_connection_that_cannot_save(kind: Kind) {
     );
     assert_problems(&after(read_only), &[Problem::ReadOnly]);
     if kind.is_innodb() {
-        let report = after("SET autocommit = 0");
-        assert_problems(&report, &[Problem::AutocommitOff]);
-        assert_problems(
-            &after(&format!("SET autocommit = 0; {}", report.findings[0].fix.as_ref().unwrap())),
-            &[],
-        );
+        for (setting, problem) in [
+            ("SET autocommit = 0", Problem::AutocommitOff),
+            ("SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED", Problem::DirtyReads),
+        ] {
+            let report = after(setting);
+            assert_problems(&report, &[problem]);
+            assert_problems(&after(&format!("{setting}; {}", report.findings[0].fix.as_ref().unwrap())), &[]);
+        }
         site.db.run("ALTER TABLE book ENGINE = MyISAM");
         assert_mended!(site, Book, [Problem::NoTransactions("MyISAM".into())]);
     }

@@ -337,6 +337,35 @@ async fn t5_a_lost_reply_gives_an_unknown_outcome_only_at_the_commit() {
     panic!("no sweep lost the reply to a commit and then got through");
 }
 
+/// The triggers stand in for a proxy or a cluster node that has lost its peer and keeps the connection.
+#[scenario]
+async fn a_commit_that_the_server_cannot_vouch_for_is_an_unknown_outcome() {
+    if KIND == Kind::Sqlite {
+        return;
+    }
+    let db = shop(1, 0);
+    let postgres = "CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE USING ERRCODE = NEW.name; END $$;
+        CREATE CONSTRAINT TRIGGER fail AFTER UPDATE ON item INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION fail()";
+    let innodb = "CREATE TRIGGER fail AFTER UPDATE ON item FOR EACH ROW CASE NEW.name
+        WHEN '08006' THEN SIGNAL SQLSTATE '08006'; WHEN '40003' THEN SIGNAL SQLSTATE 'HY000' SET MYSQL_ERRNO = 1180;
+        ELSE SIGNAL SQLSTATE '45000'; END CASE";
+    db.run(KIND.pick("", postgres, innodb));
+    let conn = &mut connect(&db.url).await;
+    // Only PostgreSQL can run a trigger at COMMIT.
+    for strategy in &STRATEGIES[..if KIND == Kind::Postgres { 2 } else { 1 }] {
+        for (state, unknown) in [("08006", true), ("40003", true), ("45000", false)] {
+            let result = Item::policy()
+                .strategy(*strategy)
+                .modify_async(conn, 1, |item| item.name = state.into())
+                .await;
+            match unknown {
+                true => assert_matches!(result, Err(Error::OutcomeUnknown(_))),
+                false => assert_matches!(result, Err(Error::Database(_))),
+            }
+        }
+    }
+}
+
 #[scenario]
 async fn a_panic_leaves_no_lock_and_no_open_transaction() {
     let db = shop(1, 0);

@@ -57,7 +57,11 @@ impl Store<Total, ()> for Memory {
         Ok(())
     }
 
-    fn release(&mut self) {}
+    async fn release(&mut self) {}
+
+    async fn give_way() {
+        shuttle::future::yield_now().await;
+    }
 
     fn sleep(_: Duration, _: EventListener) -> Reply<'static, bool> {
         Reply::Ready(false)

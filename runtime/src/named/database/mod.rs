@@ -6,7 +6,7 @@ pub(super) mod prune;
 pub(super) mod scoped;
 pub(super) mod table;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use diesel::deserialize;
@@ -93,20 +93,26 @@ impl<DB: Backend> Decode<DB> for TextAndInteger {
 /// A pool, whatever its type. Each statement has a connection and a transaction to itself.
 pub(super) trait Database: Send + Sync {
     fn family(&self) -> Family;
+    /// Whether it is a Galera cluster, once that has been asked.
+    fn galera(&self) -> &OnceLock<bool>;
     fn run(&self, statement: Statement) -> Boxed<'_, Result<Outcome, Error>>;
 }
 
-pub(super) struct Pooled<P>(P, Threads);
+pub(super) struct Pooled<P>(P, Threads, OnceLock<bool>);
 
 impl<P: Pool> Pooled<P> {
     pub fn erased(pool: P) -> Arc<dyn Database> {
-        Arc::new(Self(pool, Threads::new()))
+        Arc::new(Self(pool, Threads::new(), OnceLock::new()))
     }
 }
 
 impl<P: Pool> Database for Pooled<P> {
     fn family(&self) -> Family {
         P::Backend::DIALECT.family
+    }
+
+    fn galera(&self) -> &OnceLock<bool> {
+        &self.2
     }
 
     fn run(&self, statement: Statement) -> Boxed<'_, Result<Outcome, Error>> {

@@ -87,10 +87,19 @@ async fn advisory<D: Driver>(session: &mut Session<D>, key: &str, timeout: Durat
 /// `GET_LOCK` would outlive the transaction. A locking read of a row that is missing would lock a gap, which holds
 /// up other names and not this one.
 async fn row<D: Driver>(session: &mut Session<D>, key: &str, timeout: Duration) -> Result<(), Error> {
-    session.driver.script(&(Session::<D>::DIALECT.limit_waits)(timeout)).get().await?;
-    // No key has a slash.
-    let stamp = Statement::new(STAMP_INNODB, &format!("/{key}"));
+    let dialect = Session::<D>::DIALECT;
+    scoped!(session, Scope::Bare, script(session, &(dialect.limit_waits)(timeout)))?;
+    // No key has a slash. The row must really change, or Galera would not see two holders collide.
+    let stamp = Statement { id: name::random_id(), ..Statement::new(STAMP_INNODB, &format!("/{key}")) };
     let result = scoped!(session, Scope::Bare, stamp.run(session));
-    let restored = session.driver.script(Session::<D>::DIALECT.restore_waits).get().await;
-    result.and(restored.map_err(Error::from))
+    // Not in a frame, which a connection that has just lost its transaction would refuse.
+    let restored = match script(session, dialect.restore_waits).await {
+        Err(error) if result.is_ok() => scoped!(session, Scope::Bare, async { Err(error) }),
+        restored => restored,
+    };
+    result.and(restored)
+}
+
+async fn script<D: Driver>(session: &mut Session<D>, sql: &str) -> Result<(), Error> {
+    Ok(session.driver.script(sql).get().await?)
 }

@@ -1,3 +1,5 @@
 // Included once for each PostgreSQL connection.
 
+mod pipeline;
+mod standby;
 mod types;

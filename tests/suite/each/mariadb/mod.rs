@@ -1,0 +1,3 @@
+// Included once for each MariaDB connection.
+
+mod galera;
