@@ -11,6 +11,7 @@ pub enum Op {
     Save,
     SaveWide,
     Delete,
+    DeleteVersion,
     Insert,
     Upsert,
     Patch,
@@ -25,15 +26,22 @@ pub enum Op {
     FindForUpdate,
     FindOrInsert,
     LockCurrent,
+    AssertCurrent,
     LockMany,
     Claim,
     Batch(usize),
     BatchWide(usize),
     DeleteBatch(usize),
+    /// That many good rows, and [`MISSING`] ones that are rejected.
+    PartialBatch(usize),
+    PartialDelete(usize),
     Modify,
+    ModifyWide,
     /// Check the stock, insert an order and decrement.
     Sale,
 }
+
+pub const MISSING: std::ops::Range<i64> = -10..0;
 
 /// Who does the work, and how.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -104,6 +112,13 @@ pub struct Workload {
     pub distant: bool,
 }
 
+impl Workload {
+    /// How many calls are timed together.
+    pub fn calls(&self) -> usize {
+        if self.in_transaction && !self.op.only_locks() { 100 } else { 1 }
+    }
+}
+
 /// What one call changes, in the order of the totals: units taken, versions, orders and extra rows.
 pub type Effect = [i64; 4];
 
@@ -112,6 +127,7 @@ impl Op {
     pub fn rows(self) -> usize {
         match self {
             Self::Batch(rows) | Self::BatchWide(rows) | Self::DeleteBatch(rows) => rows,
+            Self::PartialBatch(rows) | Self::PartialDelete(rows) => rows,
             Self::UpdateWhere | Self::LockMany => 100,
             _ => 1,
         }
@@ -120,8 +136,27 @@ impl Op {
     pub fn only_locks(self) -> bool {
         matches!(
             self,
-            Self::FindForUpdate | Self::FindOrInsert | Self::LockCurrent | Self::LockMany | Self::Claim
+            Self::FindForUpdate
+                | Self::FindOrInsert
+                | Self::LockCurrent
+                | Self::AssertCurrent
+                | Self::LockMany
+                | Self::Claim
         )
+    }
+
+    pub fn deletes(self) -> bool {
+        matches!(self, Self::Delete | Self::DeleteVersion | Self::DeleteBatch(_) | Self::PartialDelete(_))
+    }
+
+    /// Whether a call reads its row by itself, and may have to go again.
+    pub fn contends(self) -> bool {
+        matches!(self, Self::Modify | Self::ModifyWide | Self::Sale)
+    }
+
+    /// Whether a call needs a copy that was loaded before.
+    pub fn needs_copies(self) -> bool {
+        !self.contends() && !matches!(self, Self::Take | Self::FindForUpdate | Self::LockMany)
     }
 
     pub fn effect(self) -> Effect {
@@ -132,8 +167,7 @@ impl Op {
             Self::Count => [1, 0, 0, 0],
             Self::Sale => [1, 1, 1, 0],
             // What a delete takes was put there just before it.
-            Self::Delete | Self::DeleteBatch(_) => [0; 4],
-            _ if self.only_locks() => [0; 4],
+            _ if self.deletes() || self.only_locks() => [0; 4],
             _ => [rows, rows, 0, 0],
         }
     }
@@ -154,6 +188,7 @@ pub fn workloads() -> Vec<Workload> {
         ("update_optimistic", Save),
         ("update_optimistic_wide", SaveWide),
         ("delete_optimistic", Delete),
+        ("delete_version", DeleteVersion),
         ("insert_versioned", Insert),
         ("upsert_versioned", Upsert),
         ("patch", Patch),
@@ -169,6 +204,8 @@ pub fn workloads() -> Vec<Workload> {
         ("batch_1000", Batch(1_000)),
         ("batch_1000_wide", BatchWide(1_000)),
         ("delete_batch_1000", DeleteBatch(1_000)),
+        ("update_each_1000", PartialBatch(1_000)),
+        ("delete_each_1000", PartialDelete(1_000)),
     ];
     let in_transaction = [
         ("update_optimistic_in_transaction", Save),
@@ -177,6 +214,7 @@ pub fn workloads() -> Vec<Workload> {
         ("find_for_update", FindForUpdate),
         ("find_or_insert_for_update", FindOrInsert),
         ("lock_current", LockCurrent),
+        ("assert_current", AssertCurrent),
         ("lock_100_keys", LockMany),
         ("lock_by_filter", Claim),
     ];
@@ -186,14 +224,33 @@ pub fn workloads() -> Vec<Workload> {
     all.push(Workload { sides: vec![Side::Ours, Side::SetBased], ..set_based });
     all.push(Workload { sides: vec![Side::Ours], ..single("batch_100000", Batch(100_000), false) });
 
+    let crowd = |name: &str, op: Op, callers, keys: Keys| Workload {
+        callers,
+        keys,
+        ..single(&format!("{name}_{callers}_{keys:?}").to_lowercase(), op, op.only_locks())
+    };
+    for (callers, keys) in [(8, Keys::Uniform), (64, Keys::Zipf), (64, Keys::Single)] {
+        all.extend([
+            crowd("take", Take, callers, keys),
+            crowd("find_for_update", FindForUpdate, callers, keys),
+        ]);
+    }
+    // Each caller has rows of its own, because a save that loses is not tried again.
+    all.extend([
+        crowd("update_optimistic", Save, 8, Keys::Uniform),
+        crowd("update_optimistic", Save, 64, Keys::Uniform),
+    ]);
+
     let fixed = [Strategy::Optimistic, Strategy::Pessimistic].map(Side::OursFixed);
     let sides = [&[Side::Ours, Side::RetryLoop, Side::ForUpdate][..], &fixed].concat();
     all.push(Workload { sides: sides.clone(), ..single("modify_1", Modify, false) });
     for callers in [8, 64] {
         for keys in [Keys::Uniform, Keys::Zipf, Keys::Single] {
-            let name = format!("modify_{callers}_{keys:?}").to_lowercase();
-            all.push(Workload { sides: sides.clone(), callers, keys, ..single(&name, Modify, false) });
+            all.push(Workload { sides: sides.clone(), ..crowd("modify", Modify, callers, keys) });
         }
+    }
+    for (callers, keys) in [(8, Keys::Uniform), (64, Keys::Single)] {
+        all.push(Workload { sides: sides[..3].into(), ..crowd("modify_wide", ModifyWide, callers, keys) });
     }
 
     let rivals = [Side::RetryLoop, Side::ForUpdate, Side::GuardedUpdate, Side::OneStatement];
@@ -207,6 +264,7 @@ pub fn workloads() -> Vec<Workload> {
         sale("modify_in_transaction", Side::Ours, &rivals[..2], 1, Keys::Uniform),
         sale("transaction", Side::OurTransaction, &rivals[2..3], 1, Keys::Uniform),
         sale("sale_alone", Side::Combiner, &rivals, 1, Keys::Uniform),
+        sale("sale_8_zipf", Side::Combiner, &rivals, 8, Keys::Zipf),
         sale("sale_hot", Side::Combiner, &rivals, 64, Keys::Single),
         sale("sale_spread", Side::Combiner, &rivals, 64, Keys::Uniform),
     ]);

@@ -166,7 +166,29 @@ impl Results {
                 text += "\n";
             }
         }
+        text += &self.beside_toasty();
         std::fs::write(format!("{ROOT}/docs/benchmark-results.md"), text).unwrap();
+    }
+
+    /// Nothing, unless `tests/run bench toasty` has run.
+    fn beside_toasty(&self) -> String {
+        let Ok(json) = std::fs::read_to_string(format!("{ROOT}/target/toasty.json")) else {
+            return String::new();
+        };
+        let theirs = Self(serde_json::from_str(&json).unwrap());
+        let mut text = String::from(
+            "\n## Ratio to Toasty's `#[version]`, async\n\n| Workload | PostgreSQL | MySQL | MariaDB |\n|---|---|---|---|\n",
+        );
+        for result in theirs.0.iter().filter(|result| result["backend"] == "postgres") {
+            let workload = result["workload"].as_str().unwrap();
+            let ratios = BACKENDS[..3].iter().map(|(backend, _)| {
+                let ours = self.get(workload, backend, "async", "ours_per_s").as_f64();
+                let theirs = theirs.get(workload, backend, "async", "per_s").as_f64();
+                figure(&json!(ours.zip(theirs).map(|(ours, theirs)| ours / theirs)))
+            });
+            writeln!(text, "| `{workload}` | {} |", ratios.collect::<Vec<_>>().join(" | ")).unwrap();
+        }
+        text
     }
 
     fn chart(&self, workload: &str, title: &str) -> String {

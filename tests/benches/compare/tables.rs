@@ -1,9 +1,14 @@
 //! The benchmark's tables and models.
 
+use diesel::backend::Backend;
 use diesel::prelude::*;
+use diesel::query_builder::{AstPass, QueryFragment, QueryId};
+use diesel::serialize::ToSql;
+use diesel::sql_types::{BigInt, HasSqlType};
 use diesel_lock::prelude::*;
 
 pub const ROWS: i64 = 20_000;
+pub const WIDE_ROWS: i64 = 2_000;
 /// Rows from this key on are inserted and deleted by workloads.
 pub const EXTRA: i64 = 1_000_000;
 
@@ -58,12 +63,36 @@ pub struct Annotated {
     pub views: diesel_lock::Counter<i64>,
 }
 
+/// Without the attribute, Diesel would not keep the INSERT prepared.
 #[derive(Insertable)]
+#[diesel(treat_none_as_default_value = false)]
 pub struct Order {
     pub id: i64,
     pub product_id: i64,
     pub amount: i32,
 }
+
+/// PostgreSQL's guarded update and insert, for a product's and an order's key. Unlike `sql_query` it stays prepared.
+#[derive(QueryId)]
+pub struct SaleStatement(pub i64, pub i64);
+
+impl<DB: Backend + HasSqlType<BigInt>> QueryFragment<DB> for SaleStatement
+where
+    i64: ToSql<BigInt, DB>,
+{
+    fn walk_ast<'b>(&'b self, mut pass: AstPass<'_, 'b, DB>) -> QueryResult<()> {
+        pass.push_sql(
+            "WITH sold AS (UPDATE products SET quantity = quantity - 1, version = version + 1 WHERE id = ",
+        );
+        pass.push_bind_param::<BigInt, _>(&self.0)?;
+        pass.push_sql(" AND quantity >= 1 RETURNING id) INSERT INTO orders SELECT ");
+        pass.push_bind_param::<BigInt, _>(&self.1)?;
+        pass.push_sql(", id, 1 FROM sold");
+        Ok(())
+    }
+}
+
+impl diesel::query_dsl::RunQueryDslSupport for SaleStatement {}
 
 macro_rules! wide {
     ($($number:ident)*; $($text:ident)*) => {
@@ -91,7 +120,7 @@ pub fn schema(kind: diesel_lock_tests::Kind) -> String {
             status VARCHAR(20) DEFAULT 'new', version BIGINT DEFAULT 1, note_version BIGINT DEFAULT 1, views BIGINT DEFAULT 0);
         CREATE TABLE wides (id {key}, quantity INT DEFAULT 1000000000, {WIDE_COLUMNS} version BIGINT DEFAULT 1);
         CREATE TABLE orders (id {key}, product_id BIGINT, amount INT);
-        {}; INSERT INTO wides (id) SELECT id FROM products WHERE id < 2000; {}",
+        {}; INSERT INTO wides (id) SELECT id FROM products WHERE id < {WIDE_ROWS}; {}",
         fill(0..ROWS),
         kind.pick("ANALYZE", "ANALYZE products, wides", "ANALYZE TABLE products, wides")
     )

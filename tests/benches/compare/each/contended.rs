@@ -46,6 +46,9 @@ pub async fn call(conn: &mut Conn, op: Op, side: Side, key: i64, random: &mut fa
         Side::Ours | Side::OursFixed(_) if op == Op::Modify => {
             drop(policy.modify_async(conn, key, take_one).await.unwrap())
         }
+        Side::Ours if op == Op::ModifyWide => {
+            drop(Wide::modify_async(conn, key % WIDE_ROWS, |wide| wide.quantity -= 1).await.unwrap())
+        }
         Side::Ours => {
             let purchase = policy.modify_in_transaction_async(conn, key, async move |conn, product| {
                 take_one(product);
@@ -53,19 +56,10 @@ pub async fn call(conn: &mut Conn, op: Op, side: Side, key: i64, random: &mut fa
             });
             purchase.await.unwrap();
         }
-        Side::OneStatement => {
-            let sale = diesel::sql_query(
-                "WITH sold AS (UPDATE products SET quantity = quantity - 1, version = version + 1 \
-                 WHERE id = $1 AND quantity >= 1 RETURNING id) INSERT INTO orders SELECT $2, id, 1 FROM sold",
-            );
-            assert_eq!(
-                sale.bind::<BigInt, _>(key).bind::<BigInt, _>(order(key).id).execute(conn).await,
-                Ok(1)
-            );
-        }
+        Side::OneStatement => assert_eq!(SaleStatement(key, order(key).id).execute(conn).await, Ok(1)),
         _ => {
             let mut ceiling = Duration::from_micros(500);
-            while by_hand(conn, op == Op::Sale, side, key).await.optional().unwrap().is_none() {
+            while by_hand(conn, op, side, key).await.optional().unwrap().is_none() {
                 nap(ceiling.mul_f64(random.f64())).await;
                 ceiling = (ceiling * 2).min(Duration::from_millis(100));
             }
@@ -75,19 +69,18 @@ pub async fn call(conn: &mut Conn, op: Op, side: Side, key: i64, random: &mut fa
 
 /// One attempt. A stale version is `NotFound`.
 #[flavor]
-async fn by_hand(conn: &mut Conn, sale: bool, side: Side, key: i64) -> QueryResult<()> {
-    let mut read = None;
+async fn by_hand(conn: &mut Conn, op: Op, side: Side, key: i64) -> QueryResult<()> {
+    let (sale, mut read) = (op == Op::Sale, None);
+    let alone = if KIND == Kind::Sqlite { Side::PlainReturning } else { Side::Plain };
+    let wide = move || wides::table.find(key % WIDE_ROWS).select(Wide::as_select());
+    if side == Side::RetryLoop && op == Op::ModifyWide {
+        let row = wide().get_result(conn).await?;
+        return rival::save_wide(conn, alone, false, row).await.map(drop);
+    }
     if side == Side::RetryLoop {
         let row = products::table.find(key).select(Product::as_select()).get_result(conn).await?;
         if !sale {
-            return rival::save(
-                conn,
-                if KIND == Kind::Sqlite { Side::PlainReturning } else { side },
-                false,
-                row,
-            )
-            .await
-            .map(drop);
+            return rival::save(conn, alone, false, row).await.map(drop);
         }
         read = Some(row);
     }
@@ -96,7 +89,7 @@ async fn by_hand(conn: &mut Conn, sale: bool, side: Side, key: i64) -> QueryResu
         if sale {
             insert_order(conn, key).await?;
         } else if KIND == Kind::Sqlite {
-            conn.batch_execute("UPDATE orders SET id = id WHERE 0").await?;
+            rival::take_write_lock(conn).await?;
         }
         let in_stock = products::table.find(key).filter(products::quantity.ge(1));
         let changes =
@@ -108,6 +101,10 @@ async fn by_hand(conn: &mut Conn, sale: bool, side: Side, key: i64) -> QueryResu
                     .set(changes)
                     .execute(conn)
                     .await?
+            }
+            _ if op == Op::ModifyWide => {
+                let row = locking!(wide()).get_result(conn).await?;
+                rival::save_wide(conn, Side::Plain, true, row).await.map(|_| 1)?
             }
             _ => {
                 let row = rival::lock(conn, key).await?;

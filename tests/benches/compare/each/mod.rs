@@ -24,6 +24,8 @@ static NEXT_KEY: AtomicI64 = AtomicI64::new(EXTRA);
 #[derive(Default)]
 struct Caller {
     random: fastrand::Rng,
+    /// The rows that it may keep copies of.
+    keys: std::ops::Range<i64>,
     /// Current copies, used in rotation.
     rows: std::collections::VecDeque<Product>,
     wides: std::collections::VecDeque<Wide>,
@@ -38,8 +40,7 @@ impl Caller {
     /// Loads the copies that the next calls need. This is not timed.
     #[flavor]
     async fn prepare(&mut self, conn: &mut Conn, op: Op, calls: usize) {
-        let needed = if op == Op::LockMany { 1 } else { op.rows() * calls };
-        let mut keys = 0..2_000;
+        let (needed, mut keys) = (op.rows() * calls, self.keys.clone());
         match op {
             Op::SaveWide | Op::BatchWide(_) if self.wides.is_empty() => {
                 self.wides = wides::table.load(conn).await.unwrap().into()
@@ -53,7 +54,7 @@ impl Caller {
                     .unwrap()
                     .into();
             }
-            Op::Delete | Op::DeleteBatch(_) | Op::Batch(100_000) if self.rows.len() < needed => {
+            _ if (op.deletes() || op == Op::Batch(100_000)) && self.rows.len() < needed => {
                 let count = needed.max(50) as i64;
                 let first = NEXT_KEY.fetch_add(count, Relaxed);
                 keys = first..first + count;
@@ -61,7 +62,7 @@ impl Caller {
             }
             _ => {}
         }
-        if self.rows.len() < needed && !matches!(op, Op::Modify | Op::Sale) {
+        if self.rows.len() < needed && op.needs_copies() {
             let rows = products::table
                 .filter(products::id.between(keys.start, keys.end - 1))
                 .select(Product::as_select());
@@ -74,7 +75,7 @@ impl Caller {
 async fn call(conn: &mut Conn, workload: &Workload, side: Side, caller: &mut Caller) {
     let key = workload.keys.pick(&mut caller.random);
     match workload.op {
-        Op::Modify | Op::Sale => contended::call(conn, workload.op, side, key, &mut caller.random).await,
+        op if op.contends() => contended::call(conn, op, side, key, &mut caller.random).await,
         op if side == Side::Ours => ours::call(conn, op, key, caller).await.unwrap(),
         op => rival::call(conn, op, side, workload.in_transaction, key, caller).await.unwrap(),
     }
@@ -87,10 +88,10 @@ async fn keep_calling(
     combiner: Combiner<Product, Db>,
     workload: Workload,
     side: Side,
+    mut caller: Caller,
     until: Instant,
 ) -> Tally {
-    let (mut caller, mut tally) = (Caller::default(), Tally::default());
-    let calls = if workload.in_transaction && !workload.op.only_locks() { 100 } else { 1 };
+    let (calls, mut tally) = (workload.calls(), Tally::default());
     let mut own =
         if workload.callers == 1 && side != Side::Combiner { Some(pool.get().await.unwrap()) } else { None };
     while tally.calls == 0 || Instant::now() < until {
@@ -98,17 +99,18 @@ async fn keep_calling(
             caller.prepare(conn, workload.op, calls).await;
         }
         let start = Instant::now();
-        match &mut own {
-            None if side == Side::Combiner => {
-                contended::combined(&combiner, workload.keys.pick(&mut caller.random)).await
-            }
-            None => call(&mut pool.get().await.unwrap(), &workload, side, &mut caller).await,
+        let mut borrowed = None;
+        if own.is_none() && side != Side::Combiner {
+            borrowed = Some(pool.get().await.unwrap());
+        }
+        match own.as_mut().or(borrowed.as_mut()) {
+            None => contended::combined(&combiner, workload.keys.pick(&mut caller.random)).await,
             Some(conn) if workload.in_transaction => {
                 let (workload, caller) = (&workload, &mut caller);
                 let calls = Conn::transaction(conn, async move |conn| {
                     // What hand-written locks need on SQLite. Ours would take it by themselves.
                     if KIND == Kind::Sqlite && side.is_rival() && workload.op.only_locks() {
-                        conn.batch_execute("UPDATE orders SET id = id WHERE 0").await?;
+                        rival::take_write_lock(conn).await?;
                     }
                     for _ in 0..calls {
                         call(conn, workload, side, caller).await;
@@ -119,6 +121,7 @@ async fn keep_calling(
             }
             Some(conn) => call(conn, &workload, side, &mut caller).await,
         }
+        drop(borrowed);
         tally.calls += calls as i64;
         if workload.callers == 1 || Instant::now() <= until {
             tally.timed_calls += calls as i64;
@@ -144,7 +147,7 @@ struct Bench {
 #[flavor]
 impl Bench {
     async fn pool(&mut self, size: usize, workload: &Workload) -> Access {
-        let durable = KIND == Kind::Sqlite && matches!(workload.op, Op::Modify | Op::Sale);
+        let durable = KIND == Kind::Sqlite && workload.op.contends();
         let key = (size, workload.distant, durable);
         if let Some(pool) = self.pools.get(&key) {
             return pool.clone();
@@ -169,7 +172,7 @@ impl Bench {
     /// The totals that [`Op::effect`] predicts.
     async fn totals(&mut self, op: Op) -> Effect {
         let (table, views, versions) = match op {
-            Op::SaveWide | Op::BatchWide(_) => ("wides", "0", "version - 1"),
+            Op::SaveWide | Op::BatchWide(_) | Op::ModifyWide => ("wides", "0", "version - 1"),
             _ => ("products", "views", "version + note_version - 2"),
         };
         let counted = if op == Op::Batch(100_000) { "1 = 1".into() } else { format!("id < {EXTRA}") };
@@ -193,11 +196,19 @@ impl Bench {
             Some(totals) => totals,
             None => self.totals(workload.op).await,
         };
+        let (mut callers, share) = (Vec::new(), WIDE_ROWS / workload.callers as i64);
+        for index in 0..workload.callers as i64 {
+            let mut caller = Caller { keys: index * share..(index + 1) * share, ..Caller::default() };
+            if workload.callers > 1 {
+                caller.prepare(&mut self.observer, workload.op, 1).await;
+            }
+            callers.push((pool.clone(), combiner.clone(), workload.clone(), caller));
+        }
         let start = Instant::now();
-        let callers: Vec<_> = (0..workload.callers)
-            .map(|_| (pool.clone(), combiner.clone(), workload.clone()))
-            .map(|(pool, combiner, workload)| {
-                launch(move || keep_calling(pool, combiner, workload, side, start + length))
+        let callers: Vec<_> = callers
+            .into_iter()
+            .map(|(pool, combiner, workload, caller)| {
+                launch(move || keep_calling(pool, combiner, workload, side, caller, start + length))
             })
             .collect();
         let mut tally: Tally = callers.into_iter().map(|join| join()).sum();
@@ -213,8 +224,7 @@ impl Bench {
             "{} by {side:?} left other totals than its calls reported",
             workload.name
         );
-        if matches!(workload.op, Op::Delete | Op::DeleteBatch(_) | Op::Batch(100_000) | Op::Insert | Op::Sale)
-        {
+        if workload.op.deletes() || matches!(workload.op, Op::Batch(100_000) | Op::Insert | Op::Sale) {
             let clean = format!(
                 "DELETE FROM products WHERE id >= {EXTRA}; {} orders",
                 KIND.pick("DELETE FROM", "TRUNCATE", "DELETE FROM")
@@ -225,7 +235,7 @@ impl Bench {
         tally
     }
 
-    /// Finds each side's best pool size, which also warms it up, and then times the sides in alternation.
+    /// Warms each side up, finds its best pool size, and then times the sides in alternation.
     async fn measure(&mut self, workload: &Workload) -> Vec<Measured> {
         let unit = crate::report::slice_length()
             * if workload.distant { 3 } else { 1 }
@@ -241,6 +251,9 @@ impl Bench {
             let mut best = (0.0, 1);
             for size in [1, 4, 8, 32].into_iter().filter(|&size| size <= most && workload.op.rows() < 100_000)
             {
+                if size > 1 {
+                    self.slice(workload, side, size, unit / 4).await;
+                }
                 let rate = self.slice(workload, side, size, unit / 2).await.per_second();
                 best = if rate > best.0 { (rate, size) } else { best };
             }

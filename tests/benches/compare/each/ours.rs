@@ -21,6 +21,10 @@ pub async fn call(conn: &mut Conn, op: Op, key: i64, caller: &mut Caller) -> Res
             caller.wides.push_back(row.update_optimistic_async(conn).await?);
         }
         Op::Delete => caller.row().delete_optimistic_async(conn).await?,
+        Op::DeleteVersion => {
+            let row = caller.row();
+            Product::delete_version_async(conn, row.id, row.version).await?
+        }
         Op::Insert => drop(Product::new(NEXT_KEY.fetch_add(1, Relaxed)).insert_versioned_async(conn).await?),
         Op::Upsert => saved = Some(less(caller.row()).upsert_versioned_async(conn).await?),
         Op::Patch => {
@@ -60,6 +64,7 @@ pub async fn call(conn: &mut Conn, op: Op, key: i64, caller: &mut Caller) -> Res
             drop(Product::find_or_insert_for_update_async(conn, key, Product::new(key)).await?)
         }
         Op::LockCurrent => saved.insert(caller.row()).lock_current_async(conn).await?,
+        Op::AssertCurrent => saved.insert(caller.row()).assert_current_async(conn).await?,
         Op::LockMany => {
             drop(Product::lock().find_all_async(conn, (0..100).map(|step| (key + step * 97) % ROWS)).await?)
         }
@@ -77,7 +82,15 @@ pub async fn call(conn: &mut Conn, op: Op, key: i64, caller: &mut Caller) -> Res
         Op::DeleteBatch(size) => {
             Product::delete_all_optimistic_async(conn, caller.rows.drain(..size).collect()).await?
         }
-        Op::Modify | Op::Sale => unreachable!("these are in `contended`"),
+        Op::PartialBatch(size) => {
+            let rows = caller.rows.drain(..size).map(less).chain(MISSING.map(Product::new)).collect();
+            caller.rows.extend(Product::update_each_optimistic_async(conn, rows).await?.written);
+        }
+        Op::PartialDelete(size) => {
+            let rows = caller.rows.drain(..size).chain(MISSING.map(Product::new)).collect();
+            drop(Product::delete_each_optimistic_async(conn, rows).await?);
+        }
+        Op::Modify | Op::ModifyWide | Op::Sale => unreachable!("these are in `contended`"),
     }
     caller.rows.extend(saved);
     Ok(())

@@ -64,6 +64,12 @@ async fn delete(conn: &mut Conn, row: Product) -> QueryResult<()> {
     if count == 0 { Err(NotFound) } else { Ok(()) }
 }
 
+/// SQLite's, with a statement that stays prepared.
+#[flavor]
+pub async fn take_write_lock(conn: &mut Conn) -> QueryResult<usize> {
+    diesel::delete(orders::table.find(-1)).execute(conn).await
+}
+
 #[flavor]
 pub async fn lock(conn: &mut Conn, key: i64) -> QueryResult<Product> {
     locking!(products::table.find(key).select(Product::as_select())).get_result(conn).await
@@ -93,7 +99,7 @@ pub async fn call(
             let row = caller.wides.pop_front().unwrap();
             caller.wides.push_back(save_wide(conn, side, nested, row).await?);
         }
-        Op::Delete => delete(conn, caller.row()).await?,
+        Op::Delete | Op::DeleteVersion => delete(conn, caller.row()).await?,
         Op::Insert => {
             let row = Product::new(NEXT_KEY.fetch_add(1, Relaxed));
             product!(conn, row.id, diesel::insert_into(table).values(&row));
@@ -171,7 +177,8 @@ pub async fn call(
             lock(conn, key).await?;
         }
         Op::FindForUpdate | Op::FindOrInsert => drop(lock(conn, key).await?),
-        Op::LockCurrent => {
+        // MariaDB refuses Diesel's `for_share`, and the exclusive lock costs the same.
+        Op::LockCurrent | Op::AssertCurrent => {
             let row = saved.insert(caller.row());
             assert_eq!(lock(conn, row.id).await?.version, row.version);
         }
@@ -199,24 +206,31 @@ pub async fn call(
             });
             caller.rows.extend(all.await?);
         }
-        Op::Batch(_) | Op::BatchWide(_) | Op::DeleteBatch(_) => {
+        Op::Batch(_) | Op::BatchWide(_) | Op::DeleteBatch(_) | Op::PartialBatch(_) | Op::PartialDelete(_) => {
             let all = conn.transaction(async move |conn| {
                 for _ in 0..op.rows() {
                     if let Op::BatchWide(_) = op {
                         let row = save_wide(conn, side, true, caller.wides.pop_front().unwrap()).await?;
                         caller.wides.push_back(row);
-                    } else if let Op::Batch(_) = op {
+                    } else if !op.deletes() {
                         let row = save(conn, side, true, caller.row()).await?;
                         caller.rows.push_back(row);
                     } else {
                         delete(conn, caller.row()).await?;
                     }
                 }
+                for missing in MISSING.map(Product::new) {
+                    match op {
+                        Op::PartialBatch(_) => assert!(save(conn, side, true, missing).await.is_err()),
+                        Op::PartialDelete(_) => assert!(delete(conn, missing).await.is_err()),
+                        _ => break,
+                    }
+                }
                 Ok(())
             });
             return all.await;
         }
-        Op::Modify | Op::Sale => unreachable!("these are in `contended`"),
+        Op::Modify | Op::ModifyWide | Op::Sale => unreachable!("these are in `contended`"),
     }
     caller.rows.extend(saved);
     Ok(())
