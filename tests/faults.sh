@@ -37,7 +37,8 @@ setup_mysql() {
 }
 
 setup_mariadb() {
-    start_mariadb
+    start_mariadb --innodb-rollback-on-timeout
+    suite mariadb_sync::rollbacks:: mariadb_async::rollbacks::
     shake MariaDB "$MARIADB_URL$over_tcp" --crash "crash mariadb"
 }
 

@@ -163,9 +163,10 @@ initialise_mariadb() {
         --auth-root-authentication-method=normal --skip-test-db >"$scratch/$1.log" 2>&1
 }
 
+# start_mariadb [OPTION...]
 start_mariadb() {
     initialise_mariadb mariadb
-    serve_innodb mariadb /usr/sbin/mariadbd mariadb
+    serve_innodb mariadb /usr/sbin/mariadbd mariadb "$@"
 }
 
 # Starts each database whose URL the environment does not give.

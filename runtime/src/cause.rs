@@ -156,3 +156,14 @@ fn behind_transparent(error: &dyn StdError) -> Error {
         refusal()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_box_that_is_not_send_shows_its_cause() {
+        let busy: Box<dyn StdError> = database_error(DatabaseErrorKind::Unknown, SQLITE_BUSY[0]).into();
+        assert!(stand_in(busy.as_error()).is_sqlite_busy());
+    }
+}

@@ -3,6 +3,7 @@
 #![allow(clippy::duplicate_mod, reason = "each kind of connection compiles the same files")]
 
 mod adoption;
+mod errors;
 mod models;
 mod odd_models;
 mod tags;

@@ -49,6 +49,8 @@ fn a_tag_parses_only_from_the_text_that_it_prints() {
         }
     }
     assert!(parsed > 1_000);
+    assert!(Tag::from(7) == 7 && Tag::from(7) != 8 && "7.2".parse::<Tag>().unwrap() != 7);
+    assert_eq!(format!("{:?}", Tag::from(7)), "Tag(7)");
     assert!(
         ["", ".", "1.", "01", "+1", "-0", &"1.".repeat(64)].iter().all(|text| text.parse::<Tag>().is_err())
     );

@@ -128,3 +128,17 @@ impl Layout {
         Error::ProtectedColumn { table: self.name(), column }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_computed_field_version_is_found_in_its_slot() {
+        const fn column(advance: Advance) -> VersionColumn {
+            VersionColumn { name: "", advance, holds: |_| true, inserted: true }
+        }
+        const VERSIONS: [VersionColumn; 2] = [column(Advance::ByOne { max: 9 }), column(Advance::With(Some))];
+        assert_eq!(Layout { versions: &VERSIONS, ..Layout::INVALID }.computed_slots(), 0b10);
+    }
+}

@@ -106,3 +106,16 @@ impl Version for uuid::Uuid {
         Some(Self::from_u128(number.cast_unsigned()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_first_version_leaves_half_its_range() {
+        fastrand::seed(1);
+        for (advance, most) in [(i8::ADVANCE, 63), (i32::ADVANCE, 1 << 30), (u64::ADVANCE, 1 << 52)] {
+            assert!((0..1_000).all(|_| advance.first().is_some_and(|first| (1..=most).contains(&first))));
+        }
+    }
+}

@@ -34,6 +34,8 @@ async fn s6_a_batch_names_every_stale_and_missing_row_and_writes_nothing() {
     assert_matches!(Item::delete_all_optimistic_async(conn, rows.clone()).await, Err(Error::Stale { batch, .. }) if summary(batch) == SPOILED);
     assert_matches!(Item::update_all_optimistic_async(conn, rows[3..5].into()).await, Err(Error::NotFound { batch, .. }) if summary(batch) == [(1, None)]);
     assert_matches!(Item::update_all_optimistic_async(conn, rows[2..3].into()).await, Err(Error::Stale { batch, .. }) if summary(batch) == [(0, Some(4))]);
+    let missing = Item::delete_all_optimistic_async(conn, rows[4..5].into()).await.unwrap_err();
+    assert_matches!(diesel::result::Error::from(missing).into(), Error::NotFound { batch, .. } if summary(batch) == [(0, None)]);
     let repeated = vec![rows[0].clone(), rows[1].clone(), rows[0].clone()];
     assert_matches!(
         Item::update_all_optimistic_async(conn, repeated).await,
@@ -148,4 +150,19 @@ async fn a_batch_inside_an_innodb_transaction_makes_no_attempt_that_it_would_und
     let batch = conn.transaction(async |conn| Item::update_all_optimistic_async(conn, rows).await);
     assert_matches!(batch.await, Err(Error::Stale { .. }));
     assert_eq!(updates.load(SeqCst), 0);
+}
+
+#[scenario]
+async fn a_batch_may_hold_rows_that_a_cascade_deletes_with_their_parent() {
+    let db = shop(3, 0);
+    db.run(KIND.pick(
+        "ALTER TABLE item ADD parent BIGINT REFERENCES item (id) ON DELETE CASCADE",
+        "ALTER TABLE item ADD parent BIGINT REFERENCES item (id) ON DELETE CASCADE",
+        "ALTER TABLE item ADD parent BIGINT, ADD FOREIGN KEY (parent) REFERENCES item (id) ON DELETE CASCADE",
+    ));
+    db.run("UPDATE item SET parent = 1 WHERE id = 2");
+    let conn = &mut connect(&db.url).await;
+    conn.batch_execute(KIND.pick("PRAGMA foreign_keys = ON", "SELECT 1", "SELECT 1")).await.unwrap();
+    let deleted = Item::delete_each_optimistic_async(conn, [1, 2, 9].map(|id| Item::new(id, 0)).into()).await;
+    assert_eq!((ids(&deleted.unwrap().written), ids(&all_items(conn).await)), (vec![1, 2], vec![3]));
 }

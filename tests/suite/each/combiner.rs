@@ -4,11 +4,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::Pin;
 use std::sync::mpsc;
 
-use diesel_lock::{Combiner, Inserts};
+use diesel_lock::{Combiner, Inserts, IntoKey, Model};
 use diesel_lock_tests::{Relay, block_on};
 use futures_lite::future::poll_once;
 
 use super::*;
+use crate::odd_models::{Category, Event};
 
 type Shop = Combiner<Item, Db>;
 type Call = Pin<Box<dyn Future<Output = Result<Item, ShopError>>>>;
@@ -259,4 +260,83 @@ async fn a_trigger_that_always_adds_one_gives_no_two_callers_the_same_version() 
     drop(resume);
     assert_eq!(calls.map(|call| block_on(call).unwrap().version), [2, 3, 4]);
     assert_eq!(load(&mut connect(&db.url).await, 1).await, Item { version: 4, ..Item::new(1, 7) });
+}
+
+#[scenario]
+async fn calls_that_arrive_together_run_once_and_write_each_row_once() {
+    let db = shop(3, 10);
+    let log = "INSERT INTO orders VALUES (10 * NEW.id + NEW.version, 0, 0)";
+    db.run(&KIND.pick(
+        format!("CREATE TRIGGER t AFTER UPDATE ON item BEGIN {log}; END"),
+        format!(
+            "CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {log}; RETURN NULL; END $$;
+             CREATE TRIGGER t AFTER UPDATE ON item FOR EACH ROW EXECUTE FUNCTION f()"
+        ),
+        format!("CREATE TRIGGER t AFTER UPDATE ON item FOR EACH ROW {log}"),
+    ));
+    let (shop, runs) = (Shop::new(new_pool(&db.url, 1)).unwrap(), Arc::new(AtomicUsize::new(0)));
+    let (resume, _first) = stall(&shop, 1);
+    let calls = [3, 1, 2, 1, 3, 3].map(|id| {
+        let runs = runs.clone();
+        submit(&shop, id, move |_, _| {
+            runs.fetch_add(1, SeqCst);
+            Ok(())
+        })
+    });
+    drop(resume);
+    assert_eq!(calls.map(|call| block_on(call).unwrap().version), [2, 2, 2, 3, 3, 4]);
+    assert_eq!((runs.load(SeqCst), order_ids(&mut connect(&db.url).await).await), (6, vec![13, 22, 34]));
+}
+
+/// Makes the calls while the pool is empty, so that they form two batches at most.
+#[flavor]
+async fn together<M: Model<Db, Id: Ord> + Clone + Send + Sync, const N: usize>(
+    db: &Database,
+    keys: [impl IntoKey<M::Key>; N],
+) -> [M; N] {
+    let pool = new_pool(&db.url, 1);
+    let (held, combiner) = (pool.get().await.unwrap(), Combiner::<M, Db>::new(pool).unwrap());
+    queue_then(&combiner, keys, || drop(held))
+}
+
+fn queue_then<M: Model<Db, Id: Ord> + Clone + Send + Sync, const N: usize>(
+    combiner: &Combiner<M, Db>,
+    keys: [impl IntoKey<M::Key>; N],
+    then: impl FnOnce(),
+) -> [M; N] {
+    let mut calls = keys.map(|key| Box::pin(combiner.modify_async(key, |_| {})));
+    assert!(calls.iter_mut().all(|call| block_on(poll_once(call)).is_none()));
+    then();
+    calls.map(|call| block_on(call).unwrap())
+}
+
+#[scenario]
+async fn keys_that_a_collation_makes_equal_share_a_row_in_a_commit() {
+    if !KIND.is_innodb() {
+        return;
+    }
+    let db = Database::new(
+        KIND,
+        "CREATE TABLE `Select` (type VARCHAR(9) COLLATE utf8mb4_unicode_ci, code INT, `my order` TEXT, revision SMALLINT,
+            PRIMARY KEY (type, code));
+        INSERT INTO `Select` VALUES ('b', 1, 'x', 1)",
+    );
+    let rows: [Category; 3] = together(&db, [("b", 1), ("B", 1), ("b", 1)]).await;
+    assert_eq!(rows.map(|row| row.revision.0), [2, 3, 4]);
+}
+
+#[scenario]
+async fn each_caller_gets_a_timestamp_that_was_stored() {
+    let column = KIND.pick("TEXT", "TIMESTAMP(0)", "DATETIME(0)");
+    let db = Database::new(
+        KIND,
+        &format!(
+            "CREATE TABLE events (id INT PRIMARY KEY, hits INT, at {column});
+            INSERT INTO events VALUES (1, 0, '2100-01-01 00:00:00')"
+        ),
+    );
+    let rows: [Event<chrono::NaiveDateTime>; 3] = together(&db, [1; 3]).await;
+    assert!(rows.is_sorted_by(|a, b| a.at < b.at), "{rows:?}");
+    let whole_seconds = rows.iter().all(|row| row.at.and_utc().timestamp_subsec_nanos() == 0);
+    assert!(whole_seconds || KIND == Kind::Sqlite, "{rows:?}");
 }

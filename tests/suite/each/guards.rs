@@ -286,7 +286,12 @@ async fn edits_of_different_fields_merge_on_request_and_others_collide() {
         Item::update_changed_async(conn, &loaded, &merged, OnConflict::Merge).await,
         Err(Error::ProtectedColumn { .. })
     );
-    merged.delete_optimistic_async(conn).await.unwrap();
+    let two_fields = Item { stock: 1, name: "renamed".into(), ..merged.clone() };
+    assert_eq!(
+        Item::update_changed_async(conn, &merged, &two_fields, OnConflict::Report).await.unwrap(),
+        Changed::Saved(Item { version: 4, ..two_fields })
+    );
+    load(conn, 1).await.delete_optimistic_async(conn).await.unwrap();
     assert_matches!(
         Item::update_changed_async(conn, &loaded, &ours, OnConflict::Merge).await,
         Err(Error::NotFound { .. })

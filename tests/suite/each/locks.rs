@@ -297,3 +297,29 @@ async fn lock_or_insert_keeps_to_the_models_timeout() {
     assert!(start.elapsed() < Duration::from_secs(20));
     assert_eq!(ask(conn, setting).await, before);
 }
+
+#[scenario]
+async fn only_a_held_lock_is_waited_for_until_the_timeout() {
+    let db = Database::new(KIND, "SELECT 1");
+    let (conn, start) = (&mut connect(&db.url).await, Instant::now());
+    let no_table = conn
+        .transaction(async |conn| Item::lock().timeout(Duration::from_secs(20)).find_async(conn, 1).await);
+    assert_matches!(no_table.await, Err(Error::Database(_)));
+    assert!(start.elapsed() < Duration::from_secs(20));
+}
+
+#[scenario]
+async fn a_call_that_writes_nothing_takes_no_lock() {
+    let db = shop(2, 0);
+    let (a, b) = (&mut connect(&db.url).await, &mut connect(&db.url).await);
+    let check = a.transaction(async |a| {
+        let row = Item::find_for_update_async(a, 1).await?;
+        drop(Item::update_changed_async(b, &row, &row, diesel_lock::OnConflict::Report).await?);
+        let stale = Item { version: 7, ..Item::new(2, 0) }.update_optimistic_async(a).await;
+        assert_matches!(stale, Err(Error::Stale { .. }));
+        // InnoDB's UPDATE locks a row that does not match.
+        assert_eq!(can_lock(b, Item::lock(), 2).await, KIND == Kind::Postgres);
+        Ok::<_, Error>(())
+    });
+    check.await.unwrap();
+}

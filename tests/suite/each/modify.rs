@@ -150,7 +150,9 @@ async fn optimistic_retries_run_out_and_adaptive_locks_instead() {
         Item::policy().strategy(Strategy::Optimistic).retries(3).modify_async(a, id, &mut interfere).await;
     assert_matches!(optimistic, Err(Error::RetriesExhausted { attempts: 4, .. }));
     assert_eq!(Item::modify_async(a, id, &mut interfere).await.unwrap().version, 9);
-    assert_eq!(runs, 8);
+    // The row is hot by now, so this call loses one attempt and not three.
+    assert_eq!(Item::modify_async(a, id, &mut interfere).await.unwrap().version, 11);
+    assert_eq!(runs, 10);
 }
 
 #[scenario]
@@ -292,4 +294,25 @@ async fn the_wrappers_work_on_a_pool_and_inside_a_test_transaction() {
     });
     assert_eq!(inside.await, (Item { version: 3, ..Item::new(1, 9) }, vec![2]));
     assert_eq!((load(conn, 1).await, order_ids(conn).await), (Item::new(1, 10), vec![]));
+}
+
+#[scenario]
+async fn inside_a_transaction_an_optimistic_modify_holds_no_lock_and_fails_alone() {
+    let db = shop(1, 0);
+    let (a, b) = (&mut connect(&db.url).await, &mut connect(&db.url).await);
+    let rival = Item::policy().strategy(Strategy::Pessimistic).lock_timeout(Duration::ZERO);
+    let mut got_through = Vec::new();
+    let work = a.transaction(async |a| {
+        let optimistic = Item::policy().strategy(Strategy::Optimistic);
+        let change = optimistic.modify_async(a, 1, |_| {
+            got_through.push(wait_for(async || rival.modify_async(b, 1, |_| {}).await).is_ok());
+        });
+        change.await?;
+        let broken = optimistic.modify_async(a, 1, |item| item.stock = -5_000).await;
+        assert_matches!(broken, Err(Error::Database(_)));
+        Ok::<_, Error>(insert_order(a, 1).await?)
+    });
+    work.await.unwrap();
+    assert_eq!(got_through, if KIND == Kind::Sqlite { vec![false] } else { vec![true, false] });
+    assert_eq!(order_ids(b).await, [1]);
 }

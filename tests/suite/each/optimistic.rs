@@ -173,6 +173,13 @@ async fn on_a_server_a_save_is_one_round_trip_and_t5_a_lost_reply_is_an_unknown_
     let before = relay.round_trips();
     let row = row.update_optimistic_async(conn).await.unwrap();
     assert_eq!(relay.round_trips() - before, 1);
+    if KIND == Kind::Postgres {
+        db.run("INSERT INTO item VALUES (2, '', '', 9, '', 1)");
+        drop(Item::take_async(conn, 2, item::stock, 1, 0..).await.unwrap());
+        let before = relay.round_trips();
+        drop(Item::take_async(conn, 2, item::stock, 1, 0..).await.unwrap());
+        assert_eq!(relay.round_trips() - before, 1);
+    }
     relay.cut_after(0);
     assert_matches!(row.update_optimistic_async(conn).await, Err(Error::OutcomeUnknown(_)));
     assert_eq!(load(direct, 1).await.version, 4);
@@ -202,4 +209,36 @@ async fn a_row_that_cannot_be_read_back_is_not_stored_behind_a_plain_error() {
     });
     assert!(ignored.await.is_err());
     assert_eq!(load(b, 2).await.version, 1);
+}
+
+#[scenario]
+async fn a_patch_reads_its_row_back_in_the_transaction_of_its_write() {
+    #[derive(Debug, diesel::Queryable, diesel::Selectable, Versioned)]
+    #[diesel(table_name = item)]
+    struct Small {
+        id: i64,
+        #[diesel(serialize_as = i32, deserialize_as = i32)]
+        stock: u8,
+        version: i64,
+    }
+    if KIND == Kind::Postgres {
+        return;
+    }
+    let db = shop(1, 10);
+    let conn = &mut connect(&db.url).await;
+    assert_matches!(Small::patch_async(conn, 1, 1, item::stock.eq(500)).await, Err(Error::Database(_)));
+    assert_eq!(load(conn, 1).await, Item::new(1, 10));
+}
+
+#[scenario]
+async fn a_begin_that_sqlite_refuses_leaves_the_callers_raw_transaction_alone() {
+    if KIND != Kind::Sqlite {
+        return;
+    }
+    let db = shop(1, 10);
+    let conn = &mut connect(&db.url).await;
+    conn.batch_execute("BEGIN; INSERT INTO orders VALUES (1, 1, 1)").await.unwrap();
+    assert_matches!(Item::new(1, 0).update_optimistic_async(conn).await, Err(Error::Database(_)));
+    conn.batch_execute("COMMIT").await.unwrap();
+    assert_eq!(order_ids(conn).await, [1]);
 }

@@ -43,9 +43,13 @@ async fn a_counter_neither_conflicts_nor_is_overwritten() {
     let saved = saved.update_optimistic_async(conn).await.unwrap();
     assert_eq!((*saved.views, saved.version), (35, 3));
 
-    let other = post(conn, 2).await.views;
+    let second = post(conn, 2).await;
+    let other = second.views.clone();
     let refusals = [
-        Post { views: Counter::default(), ..saved }.update_optimistic_async(conn).await,
+        Post { views: Counter::default(), ..saved.clone() }.update_optimistic_async(conn).await,
+        Post::update_all_optimistic_async(conn, vec![Post { views: Counter::default(), ..saved }, second])
+            .await
+            .map(|mut rows| rows.remove(0)),
         Post::modify_async(conn, 1, |post| post.views = other.clone()).await,
         Post::patch_async(conn, 1, 3, posts::views.eq(0)).await,
     ];
@@ -118,7 +122,11 @@ async fn a_grouped_column_is_written_only_under_its_version() {
     );
     let guarded = Post::update_if_async(conn, 1, posts::id.eq(1), change()).await.unwrap();
     assert_eq!(guarded.into_result().unwrap().version_tag(), tag("2.4.1"));
-    Post::delete_version_async(conn, 1, tag("2.4.1")).await.unwrap();
+    let nothing = None::<diesel::dsl::Eq<posts::title, &str>>;
+    let loaded = Post::patch_async(conn, 1, tag(".4"), nothing).await.unwrap();
+    let edited = Post { layout: json!(1), ..loaded.clone() };
+    drop(Post::update_changed_async(conn, &loaded, &edited, OnConflict::Report).await.unwrap());
+    Post::delete_version_async(conn, 1, tag("2.5.2")).await.unwrap();
 }
 
 #[flavor]

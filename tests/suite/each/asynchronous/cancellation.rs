@@ -134,3 +134,30 @@ async fn a_combiner_on_bb8_gives_its_connection_back_as_it_was() {
     assert_eq!(task.await.unwrap().unwrap().stock, 1);
     assert_eq!(ask(&mut pool.get().await.unwrap(), setting).await, before);
 }
+
+#[scenario]
+async fn a_call_cancelled_inside_a_wrapper_fails_it_and_no_later_call_gets_a_wrong_reply() {
+    for nested in [false, true] {
+        let db = shop(2, 0);
+        for point in 0.. {
+            let mut conn = connect(&db.url).await;
+            let work = diesel_lock::transaction_async(&mut conn, async move |conn| {
+                insert_order(conn, point as i64).await?;
+                let cancel = async move |conn: &mut Conn| match finishes_within(point, purchase(conn)).await {
+                    true => Ok(()),
+                    false => Err(ShopError::SoldOut),
+                };
+                if nested { diesel_lock::transaction_async(conn, cancel).await } else { cancel(conn).await }
+            });
+            if work.await.is_ok() {
+                assert_eq!(order_ids(&mut conn).await, [point as i64]);
+                break;
+            }
+            match Item::modify_async(&mut conn, 2, |_| {}).await {
+                Ok(row) => assert_eq!(row, load(&mut connect(&db.url).await, 2).await),
+                Err(error) => assert!(error.to_string().contains("drop it"), "at {point}: {error:?}"),
+            }
+        }
+        assert_free_and_balanced(&mut connect(&db.url).await).await;
+    }
+}

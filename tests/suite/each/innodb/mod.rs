@@ -1,3 +1,4 @@
 // Included once for each MySQL and MariaDB connection.
 
+mod rollbacks;
 mod types;
