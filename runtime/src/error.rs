@@ -67,7 +67,7 @@ pub enum Error {
         /// The column that may not be changed in this way.
         column: &'static str,
     },
-    /// A filter that should choose one row matches several.
+    /// A filter or a key that should choose one row matches several.
     #[non_exhaustive]
     Ambiguous {
         /// The table that was searched.
@@ -194,7 +194,13 @@ impl From<Error> for DieselError {
 impl std::fmt::Display for Error {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::Stale { table, batch, .. } | Self::NotFound { table: Some(table), batch } if !batch.is_empty() => {
+            Self::NotFound { table: Some(table), batch } if !batch.is_empty() => write!(
+                f,
+                "`{table}` has no row for {} of the keys, the first at position {}; leave those out",
+                batch.len(),
+                batch[0].position
+            ),
+            Self::Stale { table, batch, .. } if !batch.is_empty() => {
                 let missing = batch.iter().filter(|row| row.found.is_none()).count();
                 let stale = batch.len() - missing;
                 write!(
@@ -242,7 +248,10 @@ impl std::fmt::Display for Error {
                 "`{table}.{column}` may not be changed by this call; leave keys and versions alone, change \
                  counters with `add` and `take`, and pass the version of each group that you change"
             ),
-            Self::Ambiguous { table } => write!(f, "the filter matches several rows of `{table}`; narrow it"),
+            Self::Ambiguous { table } => write!(
+                f,
+                "several rows of `{table}` match; narrow the filter, or name the whole key in `primary_key(..)`"
+            ),
             Self::RepeatedKey { positions: [first, second] } => {
                 write!(f, "positions {first} and {second} of the batch hold the same row; keep one")
             }

@@ -19,8 +19,14 @@ use crate::dialect::Backend;
 use crate::sql::Statement;
 
 /// A diesel-async connection, pooled or not, to a [`Backend`].
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a diesel-async connection to a database that diesel-lock is built for",
+    note = "on a blocking connection, use the call without `_async`",
+    note = "each database needs its feature of diesel-lock: `sqlite`, `postgres`, `mysql` or `mariadb`"
+)]
 pub trait AsyncLockConnection: AsyncConnection<Backend: Backend> {}
 
+#[diagnostic::do_not_recommend]
 impl<C: AsyncConnection<Backend: Backend>> AsyncLockConnection for C {}
 
 /// Drives a connection through `H`: a reference, or a pool's guard.

@@ -17,8 +17,14 @@ use crate::dialect::Backend;
 use crate::sql::Statement;
 
 /// A blocking Diesel connection, pooled or not, to a [`Backend`].
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a blocking connection to a database that diesel-lock is built for",
+    note = "on a diesel-async connection, use the call that ends in `_async`",
+    note = "each database needs its feature of diesel-lock: `sqlite`, `postgres`, `mysql` or `mariadb`"
+)]
 pub trait LockConnection: LoadConnection<Backend: Backend> {}
 
+#[diagnostic::do_not_recommend]
 impl<C: LoadConnection<Backend: Backend>> LockConnection for C {}
 
 /// Drives a connection through `H`: a reference, or a pool's guard.

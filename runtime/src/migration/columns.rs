@@ -28,7 +28,30 @@ impl Plan {
                  DROP TRIGGER {probe};\n"
             );
         }
+        if self.family == Family::Sqlite {
+            sql += &self.sqlite_key_is_unique();
+        }
         sql
+    }
+
+    /// SQLite's triggers find their row again by its key, so a part of the key would change other rows' versions.
+    /// A bad JSON path is the only way to raise an error outside a trigger.
+    fn sqlite_key_is_unique(&self) -> String {
+        let text = |name: &str| format!("'{}'", name.replace('\'', "''"));
+        let (table, schema) = (text(&self.table), text(self.schema.as_deref().unwrap_or("main")));
+        let key = self.key.iter().map(|name| text(name)).collect::<Vec<_>>().join(", ");
+        format!(
+            "
+-- Stops here if no unique index covers the key.
+SELECT json_extract('{{}}', iif(count(*), '$', 'the key is not unique: give all of its columns, or index it')) FROM (
+    SELECT 1 FROM (
+        SELECT '' AS holder, name FROM pragma_table_info({table}, {schema}) WHERE pk
+        UNION ALL SELECT i.name, c.name FROM pragma_index_list({table}, {schema}) AS i,
+            pragma_index_info(i.name, {schema}) AS c WHERE i.\"unique\" AND NOT i.partial
+    ) GROUP BY holder HAVING min((name COLLATE NOCASE IN ({key})) IS 1)
+);
+"
+        )
     }
 
     /// The default is a constant, which the databases record without touching a row.

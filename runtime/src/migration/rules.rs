@@ -2,7 +2,7 @@
 //!
 //! The schema check looks for these rules in installed triggers, so their wording must stay as it is.
 
-use super::{Plan, VersionPlan};
+use super::{Event, Plan, VersionPlan};
 use crate::dialect::Family;
 
 impl Plan {
@@ -49,6 +49,17 @@ impl Plan {
         let exempts = has(&format!("THEN OLD.{} + 0", self.quote(&self.versions[0].column)));
         let compares = exempts || !self.exempt().is_empty();
         (0..self.versions.len()).all(|slot| self.rules(slot, compares).iter().all(has))
+    }
+
+    /// Whether an installed trigger was made for every column of the key. The servers' insert trigger needs none.
+    pub fn has_key_in(&self, trigger: &str, event: Event) -> bool {
+        let trigger = trigger.to_lowercase();
+        let has = |text: String| trigger.contains(&text.to_lowercase());
+        self.key.iter().all(|name| match self.family {
+            Family::Sqlite => has(format!("{0} IS NEW.{0}", self.quote(name))),
+            _ if event == Event::Insert => true,
+            _ => ["OR", "THEN GREATEST"].iter().any(|next| has(format!("{} {next}", self.changed(name)))),
+        })
     }
 
     /// Whether an installed insert trigger gives every version a first value that fits it.

@@ -83,13 +83,17 @@ impl Plan {
         let events = [Event::Update, Event::Insert];
         let name = |prefix| self.qualify(&self.object_name(prefix));
         let rest = match self.family {
-            Family::Sqlite => format!("DROP TABLE IF EXISTS {};\n", name(USED_KEYS)),
+            Family::Sqlite => self.drop_used_keys(),
             Family::Postgres => {
                 events.map(|it| format!("DROP FUNCTION IF EXISTS {}();\n", name(it.prefix()))).concat()
             }
             Family::InnoDb => String::new(),
         };
         self.drop_triggers(&events) + &rest
+    }
+
+    pub fn drop_used_keys(&self) -> String {
+        format!("DROP TABLE IF EXISTS {};\n", self.qualify(&self.object_name(USED_KEYS)))
     }
 
     /// The trigger of a server, which sets the versions before the row is written.

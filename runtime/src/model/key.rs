@@ -5,8 +5,12 @@ use crate::dialect::Backend;
 use crate::model::bind::Filter;
 use crate::sql::Clause;
 
-/// A value that names the key `K`: the key, a reference to it, or `&str` in place of `String`.
-#[diagnostic::on_unimplemented(message = "the model's key is `{K}`, and `{Self}` does not convert to it")]
+/// A value that names the key `K`: the key, a reference to it, or `&str` in place of `String`. In a pair, each part
+/// can take any of these forms.
+#[diagnostic::on_unimplemented(
+    message = "the model's key is `{K}`, and `{Self}` does not convert to it",
+    note = "pass the key itself or a reference to it; the parts of a key of three or more columns must be owned"
+)]
 pub trait IntoKey<K>: Send {
     /// The owned key.
     fn into_key(self) -> K;
@@ -20,6 +24,7 @@ impl<K: Send> IntoKey<K> for K {
 
 macro_rules! into_key {
     ($([$($generics:tt)*] $from:ty => $key:ty: |$value:pat_param| $convert:expr;)*) => {$(
+        #[diagnostic::do_not_recommend]
         impl<$($generics)*> IntoKey<$key> for $from {
             fn into_key(self) -> $key {
                 let $value = self;
@@ -33,6 +38,10 @@ into_key! {
     [K: Clone + Sync] &K => K: |key| key.clone();
     [] &str => String: |key| key.into();
     [A: Clone + Sync, B: Clone + Sync] (&A, &B) => (A, B): |(a, b)| (a.clone(), b.clone());
+    [A: Clone + Sync, B: Send] (&A, B) => (A, B): |(a, b)| (a.clone(), b);
+    [A: Send, B: Clone + Sync] (A, &B) => (A, B): |(a, b)| (a, b.clone());
+    [A: Clone + Sync] (&A, &str) => (A, String): |(a, b)| (a.clone(), b.into());
+    [B: Clone + Sync] (&str, &B) => (String, B): |(a, b)| (a.into(), b.clone());
     [A: Send] (A, &str) => (A, String): |(a, b)| (a, b.into());
     [B: Send] (&str, B) => (String, B): |(a, b)| (a.into(), b);
     [] (&str, &str) => (String, String): |(a, b)| (a.into(), b.into());

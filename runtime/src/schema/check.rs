@@ -195,6 +195,9 @@ impl<'a> Check<'a> {
                 (None, Event::Update) => Problem::MissingTrigger,
                 (None, Event::Insert) if fresh_keys => continue,
                 (None, Event::Insert) => Problem::ReusableKeys,
+                (Some(trigger), _) if !self.model.has_key_in(&trigger.body, event) => {
+                    Problem::OutdatedTrigger(trigger.name.clone())
+                }
                 (Some(trigger), Event::Update)
                     if !self.model.is_followed_by(&trigger.body) || self.misnames(trigger) =>
                 {

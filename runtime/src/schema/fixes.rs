@@ -86,8 +86,13 @@ fn without_triggers(plan: &Plan, (events, drop): Installed, sql: String) -> Stri
 
 pub(super) fn trigger(plan: &Plan, event: Event, found: Option<&Trigger>) -> String {
     let renamed = found.filter(|trigger| trigger.name != plan.object_name(event.prefix()));
-    let drop = renamed.map_or_else(String::new, |trigger| plan.drop_trigger(&trigger.name));
-    plan.without_writers(format!("{drop}{}{}", plan.drop_triggers(&[event]), plan.create_triggers(&[event])))
+    let mut drop = renamed.map_or_else(String::new, |trigger| plan.drop_trigger(&trigger.name));
+    drop += &plan.drop_triggers(&[event]);
+    // The keys that SQLite's insert trigger has listed are then those of other columns.
+    if event == Event::Insert && found.is_some_and(|trigger| !plan.has_key_in(&trigger.body, event)) {
+        drop += &plan.drop_used_keys();
+    }
+    plan.without_writers(drop + &plan.create_triggers(&[event]))
 }
 
 pub(super) fn enable(plan: &Plan, trigger: &str) -> String {

@@ -155,13 +155,15 @@ impl fmt::Display for Problem {
             ),
             Self::DisabledTrigger(name) => write!(f, "The trigger `{name}` is disabled."),
             Self::OutdatedTrigger(name) => {
-                write!(f, "The trigger `{name}` was made for other versions, counters or columns than the model has.")
+                write!(f, "The trigger `{name}` was made for another key, or other versions, counters or columns than the model has.")
             }
             Self::UnguardedChild(child) => write!(
                 f,
                 "`{child}` inherits from the table but not its triggers. Write a migration for it with `--existing`."
             ),
-            Self::KeyNotUnique => f.write_str("No unique index covers the key, so a save can write several rows."),
+            Self::KeyNotUnique => f.write_str(
+                "No unique index covers the key, so a save can write several rows. See that `primary_key(..)` is whole.",
+            ),
             Self::ReusableKeys => {
                 f.write_str("A new row can get the key and version of a deleted one, whose copies then overwrite it.")
             }

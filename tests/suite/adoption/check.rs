@@ -15,6 +15,7 @@ on_every_database! {
     a_version_near_its_maximum,
     a_trigger_that_is_dropped_or_disabled,
     a_trigger_for_other_columns,
+    a_trigger_for_another_key,
     a_trigger_that_names_a_dropped_or_generated_column,
     a_child_table_without_triggers,
     a_renamed_table_keeps_its_triggers,
@@ -161,6 +162,18 @@ fn a_trigger_for_other_columns(kind: Kind) {
     assert_mended!(site, Book, [Problem::OutdatedTrigger("diesel_lock_update_book".into())]);
 }
 
+fn a_trigger_for_another_key(kind: Kind) {
+    let outdated = ["update", "insert"].map(|on| Problem::OutdatedTrigger(format!("diesel_lock_{on}_book")));
+    for (key, count) in [(["title", "stock"], kind.pick(2, 1, 1)), (["title", "id"], 0), (["id", "title"], 0)]
+    {
+        let site = Site::new(kind, LEGACY);
+        site.migrate(&Migration::new("book").key(key));
+        assert_mended!(site, Book, outdated[..count]);
+        site.outside("DELETE FROM book; INSERT INTO book (id, title, stock) VALUES (1, 'one', 0)");
+        assert_ne!(site.version(1), 1);
+    }
+}
+
 fn a_renamed_table_keeps_its_triggers(kind: Kind) {
     let site = Site::new(kind, &format!("{BOOK}); ALTER TABLE book RENAME TO tome"));
     site.migrate(&Migration::new("tome").counters(["stock"]).columns(["title"]));
@@ -176,7 +189,13 @@ fn a_key_that_is_not_unique(kind: Kind) {
     if !kind.is_innodb() {
         site.db.run("CREATE UNIQUE INDEX partial ON book (id) WHERE stock > 0");
     }
+    if kind == Kind::Sqlite {
+        let refused = site.try_run(&site.scripts(&Migration::new("book")).up).unwrap_err();
+        assert!(refused.to_string().contains("the key is not unique"), "{refused}");
+    }
+    site.db.run("CREATE UNIQUE INDEX for_now ON book (id)");
     site.migrate(&Migration::new("book"));
+    site.db.run(&format!("DROP INDEX for_now {}", kind.pick("", "", "ON book")));
     assert_mended!(site, Book, [Problem::KeyNotUnique]);
 }
 

@@ -35,6 +35,7 @@ async fn s6_a_batch_names_every_stale_and_missing_row_and_writes_nothing() {
     assert_matches!(Item::update_all_optimistic_async(conn, rows[3..5].into()).await, Err(Error::NotFound { batch, .. }) if summary(batch) == [(1, None)]);
     assert_matches!(Item::update_all_optimistic_async(conn, rows[2..3].into()).await, Err(Error::Stale { batch, .. }) if summary(batch) == [(0, Some(4))]);
     let missing = Item::delete_all_optimistic_async(conn, rows[4..5].into()).await.unwrap_err();
+    assert!(missing.to_string().contains("no row for 1 of the keys, the first at position 0"), "{missing}");
     assert_matches!(diesel::result::Error::from(missing).into(), Error::NotFound { batch, .. } if summary(batch) == [(0, None)]);
     let repeated = vec![rows[0].clone(), rows[1].clone(), rows[0].clone()];
     assert_matches!(

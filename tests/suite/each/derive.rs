@@ -1,6 +1,6 @@
 //! The derive on unusual models.
 
-use diesel_lock::Guarded;
+use diesel_lock::{Guarded, IntoKey};
 
 use super::*;
 use crate::odd_models::*;
@@ -17,6 +17,9 @@ async fn composite_and_string_keys_quoted_names_and_a_newtype_version() {
     let conn = &mut connect(&db.url).await;
     let row = Category::modify_async(conn, ("a", 2), |row| row.place = None).await.unwrap();
     assert_eq!(row, Category { code: 2, r#type: "a".into(), place: None, revision: Revision(2) });
+    let spellings: [(String, i32); 3] =
+        [(&row.r#type, 2).into_key(), (row.r#type.clone(), &2).into_key(), ("a", &2).into_key()];
+    assert!(spellings.iter().all(|key| *key == ("a".into(), 2)));
     let lock = conn.transaction(async |conn| {
         Category::lock().find_all_async(conn, [("a", 2), ("B", 1), ("a", 1)]).await
     });
