@@ -18,11 +18,10 @@ pub trait InsertRow<T, DB>: Sized + Send + 'static {
     fn statements(rows: Vec<Self>) -> Vec<Clause<'static, DB>>;
 }
 
-/// Diesel cannot write `DEFAULT` in a list of rows for SQLite.
 #[cfg(feature = "sqlite")]
 impl<T, R: crate::Values<T, diesel::sqlite::Sqlite> + 'static> InsertRow<T, diesel::sqlite::Sqlite> for R {
     fn statements(rows: Vec<Self>) -> Vec<Clause<'static, diesel::sqlite::Sqlite>> {
-        rows.into_iter().map(R::insert).collect()
+        super::sqlite_list::join(rows.into_iter().map(R::insert).collect())
     }
 }
 

@@ -5,6 +5,8 @@ mod inserts;
 mod job;
 mod queue;
 mod round;
+#[cfg(feature = "sqlite")]
+mod sqlite_list;
 mod worker;
 
 use std::sync::Arc;

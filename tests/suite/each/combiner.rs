@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::sync::mpsc;
 
 use diesel_lock::{Combiner, Inserts, IntoKey, Model};
-use diesel_lock_tests::{Relay, block_on};
+use diesel_lock_tests::{Mishap, Relay, block_on};
 use futures_lite::future::poll_once;
 
 use super::*;
@@ -195,8 +195,7 @@ async fn a_lost_connection_stores_each_call_at_most_once_and_the_combiner_goes_o
     }
     let db = shop(2, 1_000);
     let relay = Relay::new(&db.url, Duration::ZERO);
-    let (shop, conn, mut unknown) =
-        (Shop::new(new_pool(&relay.url, 1)).unwrap(), &mut connect(&db.url).await, 0);
+    let (shop, conn) = (Shop::new(new_pool(&relay.url, 1)).unwrap(), &mut connect(&db.url).await);
     for passed in 0..14 {
         let (resume, _first) = stall(&shop, 1);
         let calls = [0, 1].map(|n| (2 * passed + n, submit(&shop, 1 + n, sell(2 * passed + n, 1))));
@@ -204,14 +203,18 @@ async fn a_lost_connection_stores_each_call_at_most_once_and_the_combiner_goes_o
         drop(resume);
         for (order, result) in calls.map(|(order, call)| (order, block_on(call))) {
             match result {
-                Err(ShopError::Lock(Error::OutcomeUnknown(_))) => unknown += 1,
+                Err(ShopError::Lock(Error::OutcomeUnknown(_))) => {}
                 result => assert_eq!(order_ids(conn).await.contains(&order), result.is_ok(), "{result:?}"),
             }
         }
         relay.cut_after(1 << 20);
     }
+    // Replies can come together or apart, so the sweep may have missed that to the commit.
+    relay.spoil_commit(Mishap::Dropped);
+    assert_matches!(block_on(submit(&shop, 1, sell(99, 1))), Err(ShopError::Lock(Error::OutcomeUnknown(_))));
     let stock: i32 = all_items(conn).await.iter().map(|item| item.stock).sum();
-    assert_eq!((stock as usize + order_ids(conn).await.len(), unknown > 0), (2_000, true));
+    let orders = order_ids(conn).await;
+    assert_eq!((stock as usize + orders.len(), orders.last()), (2_000, Some(&99)));
 }
 
 #[scenario]
@@ -339,4 +342,40 @@ async fn each_caller_gets_a_timestamp_that_was_stored() {
     assert!(rows.is_sorted_by(|a, b| a.at < b.at), "{rows:?}");
     let whole_seconds = rows.iter().all(|row| row.at.and_utc().timestamp_subsec_nanos() == 0);
     assert!(whole_seconds || KIND == Kind::Sqlite, "{rows:?}");
+}
+
+#[scenario]
+async fn inserted_rows_keep_their_values_and_defaults_in_lists_of_any_length() {
+    #[derive(diesel::Insertable)]
+    #[diesel(table_name = item)]
+    struct NewItem {
+        id: i64,
+        name: String,
+        note: Option<String>,
+        stock: i32,
+        status: String,
+        version: i64,
+    }
+    let db = Database::new(KIND, &TABLES.replace("note TEXT", "note VARCHAR(9) DEFAULT 'default'"));
+    db.run("INSERT INTO item VALUES (0, '', '', 0, '', 1)");
+    let row = |id: i64| NewItem {
+        id,
+        name: format!("*/ ?, {id}"),
+        note: (id % 100 > 2).then(|| id.to_string()),
+        stock: id as i32,
+        status: "new".into(),
+        version: 1,
+    };
+    let shop = Shop::new(new_pool(&db.url, 1)).unwrap();
+    let many = submit(&shop, 0, move |_, inserts| {
+        (1..=300).for_each(|id| inserts.push(item::table, row(id)));
+        Ok(())
+    });
+    block_on(many).unwrap();
+    let expected = (1..=300).map(row).map(|NewItem { id, name, note, stock, .. }| Item {
+        name,
+        note: note.or(Some("default".into())),
+        ..Item::new(id, stock)
+    });
+    assert_eq!(all_items(&mut connect(&db.url).await).await[1..], expected.collect::<Vec<_>>());
 }
