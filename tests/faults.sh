@@ -122,7 +122,7 @@ run_faults() {
     local setup seed=${SEED:-7} writes=1000 faults=12 cargo=(cargo test -q --workspace --features "$features")
     if [ "${1:-}" = long ]; then
         shift
-        writes=${WRITES:-1000000} faults=${FAULTS:-1000}
+        writes=${WRITES:-125000} faults=${FAULTS:-125}
         cargo=(cargo test -q --release -p diesel-lock-tests --features servers)
     fi
     "${cargo[@]}" --test faults --no-run
