@@ -1,5 +1,6 @@
 //! Times Toasty's `#[version]` on some workloads of the benchmark, and prints the rates as JSON.
 
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -10,6 +11,7 @@ use toasty::Db;
 const ROWS: i64 = 20_000;
 const STOCK: i32 = 1_000_000_000;
 const SLICE: Duration = Duration::from_millis(200);
+static PREFIX: LazyLock<String> = LazyLock::new(|| format!("toasty_{}_", fastrand::u32(..)));
 
 #[derive(toasty::Model)]
 struct Product {
@@ -124,13 +126,14 @@ async fn slice(db: &mut Db, (name, op, callers, rows): Workload) -> Result<f64> 
         (taken(db).await? - before, orders) == (made, if op == Op::Sale { made } else { 0 }),
         "{name} left other totals than its calls reported"
     );
-    Order::all().delete().exec(db).await?;
+    // MariaDB 10.11 refuses the alias in Toasty's own DELETE.
+    toasty::sql::statement(format!("DELETE FROM {}orders", *PREFIX)).exec(db).await?;
     Ok(in_time as f64 / SLICE.as_secs_f64())
 }
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let (mut results, prefix) = (Vec::new(), format!("toasty_{}_", fastrand::u32(..)));
+    let (mut results, prefix) = (Vec::new(), &**PREFIX);
     for backend in ["postgres", "mysql", "mariadb"] {
         let url = std::env::var(format!("{}_URL", backend.to_uppercase()))?;
         // Toasty's MariaDB driver needs a newer server than Debian's.
@@ -138,7 +141,7 @@ async fn main() -> Result<()> {
         let mut pools = Vec::new();
         for size in [1, 4, 8, 32] {
             let mut builder = Db::builder();
-            builder.models(toasty::models!(Product, Order)).table_name_prefix(&prefix).max_pool_size(size);
+            builder.models(toasty::models!(Product, Order)).table_name_prefix(prefix).max_pool_size(size);
             pools.push((size, builder.connect(&url).await?));
         }
         pools[0].1.push_schema().await?;
