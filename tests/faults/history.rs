@@ -1,6 +1,7 @@
 //! What each call was told. A client prints an event before and after each call, so a kill loses none that matters.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
@@ -47,6 +48,8 @@ pub struct History {
     pub rows: usize,
     /// The paths on which each client was told `Ok` since this was last cleared.
     pub working: BTreeSet<(u64, Path)>,
+    /// The calls that have not ended: whose they are, and when they began.
+    pub open: BTreeMap<i64, (u64, Instant)>,
     /// The most that was reported since this was last reset.
     pub prepared: i64,
 }
@@ -56,9 +59,11 @@ impl History {
         match event {
             Event::Begin(call) => {
                 let outcome = Outcome::Unknown("killed".into());
+                self.open.insert(call.id, (client, Instant::now()));
                 self.calls.insert(call.id, Record { call, outcome });
             }
             Event::End(id, outcome) => {
+                self.open.remove(&id);
                 let record = self.calls.get_mut(&id).expect("a call begins before it ends");
                 if let Outcome::Saved(rows) = &outcome {
                     (self.writes, self.rows) = (self.writes + 1, self.rows + rows.len());

@@ -16,7 +16,7 @@ use crate::history::{History, Outcome};
 use crate::server::Server;
 use crate::workload::Path;
 
-/// How long the run may make no progress.
+/// How long a call may take, and the run may make no progress.
 pub const PATIENCE: Duration = Duration::from_secs(90);
 const CLIENTS: u64 = 4;
 /// The clients before this one are never killed, so that a leak has time to show, and need no relay.
@@ -158,10 +158,19 @@ impl Run<'_> {
     fn wait_until(&self, what: &str, done: impl Fn(&History) -> bool) -> Result<()> {
         let start = Instant::now();
         while !done(&self.history.lock().unwrap()) {
+            let hanging = self.open_since(&self.history.lock().unwrap(), Instant::now() - PATIENCE);
+            ensure!(hanging.is_empty(), "these clients' calls hang: {hanging:?}");
             ensure!(start.elapsed() < PATIENCE, "waited in vain for {what}: {:#?}", self.troubles());
             sleep(Duration::from_millis(10));
         }
         Ok(())
+    }
+
+    /// The client and the path of each call that has been open since before `moment`, and was not killed.
+    fn open_since(&self, history: &History, moment: Instant) -> Vec<(u64, Path)> {
+        let is_alive = |number| self.clients.iter().any(|client| client.number == number);
+        let open = history.open.iter().filter(|(_, (client, began))| is_alive(*client) && *began < moment);
+        open.map(|(id, (client, _))| (*client, history.calls[id].call.path)).collect()
     }
 
     /// Kilobytes of the largest client that is never killed, connections, and prepared statements on each.
@@ -238,6 +247,8 @@ pub fn run(setup: &Setup) -> Result<()> {
         fault.map_or(Ok(()), |fault| run.inject(fault))?;
     }
     run.wait_until("commits to spoil", |_| run.relays.iter().all(Relay::has_spoilt_all))?;
+    let calm = Instant::now();
+    run.wait_until("calls to end", |history| run.open_since(history, calm).is_empty())?;
     run.history.lock().unwrap().working.clear();
     for (client, path) in
         run.clients.iter().flat_map(|client| Path::GUARDED.map(|path| (client.number, path)))
