@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use diesel::QueryResult;
 use diesel::connection::{
-    Connection, LoadConnection, SimpleConnection, TransactionManager, TransactionManagerStatus,
+    CacheSize, Connection, LoadConnection, SimpleConnection, TransactionManager, TransactionManagerStatus,
 };
 use diesel::expression::QueryMetadata;
 use diesel::query_builder::QueryId;
@@ -14,7 +14,7 @@ use event_listener::{EventListener, Listener};
 
 use super::{Decode, Driver, Reply, Rows};
 use crate::dialect::Backend;
-use crate::sql::Statement;
+use crate::sql::{Sql, Statement};
 
 /// A blocking Diesel connection, pooled or not, to a [`Backend`].
 #[diagnostic::on_unimplemented(
@@ -29,6 +29,18 @@ impl<C: LoadConnection<Backend: Backend>> LockConnection for C {}
 
 /// Drives a connection through `H`: a reference, or a pool's guard.
 pub struct Blocking<H>(pub H);
+
+impl<H: DerefMut<Target: LockConnection>> Blocking<H> {
+    /// Whether Diesel's statement cache is on, which Diesel does not tell. If so, a second statement under the same
+    /// id runs as the first.
+    fn caches(&mut self) -> QueryResult<bool> {
+        #[derive(QueryId)]
+        struct Probe;
+
+        let mut count = |sql| self.0.execute_returning_count(&Sql::from_text(sql).identify::<Probe, ()>());
+        Ok(count("SELECT 1")? == count("SELECT 1 LIMIT 0")?)
+    }
+}
 
 impl<H: DerefMut<Target: LockConnection>> Driver for Blocking<H> {
     type Backend = <H::Target as Connection>::Backend;
@@ -62,6 +74,18 @@ impl<H: DerefMut<Target: LockConnection>> Driver for Blocking<H> {
                 rows.map(|row| reader.decode(&row?).map_err(DeserializationError)).collect()
             }),
         )
+    }
+
+    /// If a SELECT fails among its rows, libmariadb waits for the rest of them, for ever, when it is next run.
+    fn renew_statements(&mut self) -> bool {
+        let first = self.caches();
+        let answered = first.is_ok();
+        let caches = first.or_else(|_| self.caches());
+        self.0.set_prepared_statement_cache_size(CacheSize::Disabled);
+        if caches == Ok(true) {
+            self.0.set_prepared_statement_cache_size(CacheSize::Unbounded);
+        }
+        answered
     }
 
     fn sleep(duration: Duration, event: Option<EventListener>) -> Reply<'static, bool> {

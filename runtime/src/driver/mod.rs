@@ -50,6 +50,12 @@ pub trait Driver {
     where
         Self::Backend: QueryMetadata<ST>;
 
+    /// Replaces InnoDB's prepared statements if an error can have spoilt one. Says whether the server answered
+    /// without another error.
+    fn renew_statements(&mut self) -> bool {
+        true
+    }
+
     /// Sleeps, unless the event comes first. Says whether it came.
     fn sleep(duration: Duration, event: Option<EventListener>) -> Reply<'static, bool>;
 

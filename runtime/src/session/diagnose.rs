@@ -29,8 +29,23 @@ const SELECT_CONDITIONS: &str = "SELECT CAST(IF(@diesel_lock_conditions > 0, @di
     CAST(IF(@diesel_lock_conditions > 0, @diesel_lock_last, 0) AS SIGNED), CAST(@@innodb_rollback_on_timeout AS SIGNED)";
 
 impl<D: Driver> Session<D> {
-    /// Tells InnoDB's lock errors apart by number, which Diesel drops. It must run before any rollback.
+    /// Names the error of a statement, ours or the caller's, and makes that statement fit to run again. It must run
+    /// before any rollback.
     pub async fn diagnose(&mut self, error: Error) -> Error {
+        let can_end_a_read = matches!(
+            error,
+            Error::Conflict(_) | Error::Database(DieselError::DatabaseError(DatabaseErrorKind::Unknown, _))
+        );
+        let error = self.classify(error).await;
+        if Self::FAMILY == Family::InnoDb && can_end_a_read {
+            // Galera reports a lost transaction to whichever statement comes next.
+            self.lost |= !self.driver.renew_statements();
+        }
+        error
+    }
+
+    /// Tells InnoDB's lock errors apart by number, which Diesel drops.
+    pub(super) async fn classify(&mut self, error: Error) -> Error {
         if Self::FAMILY != Family::InnoDb {
             return error;
         }

@@ -120,7 +120,7 @@ impl<D: Driver> Session<D> {
             let error = Error::from(error);
             match error.is_sqlite_busy().then(|| self.retry.after_busy()).flatten() {
                 Some(wait) => drop(D::sleep(wait, None).get().await),
-                None => break self.diagnose(error).await,
+                None => break self.classify(error).await,
             }
         };
         // If the connection no longer answers, the error may stand for a lost reply.

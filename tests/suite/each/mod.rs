@@ -11,6 +11,7 @@ mod interleaved;
 mod locks;
 mod modify;
 mod optimistic;
+mod statement_cache;
 mod transactions;
 mod versions;
 

@@ -1,6 +1,5 @@
 //! `update_optimistic` and `delete_optimistic`.
 
-use diesel::connection::{CacheSize, InstrumentationEvent};
 use diesel_lock_tests::Relay;
 
 use super::*;
@@ -138,27 +137,6 @@ async fn the_returned_row_shows_what_a_trigger_made_of_it() {
             .unwrap();
     assert_eq!([both[0].stock, both[1].stock], [11, 12]);
     assert_eq!(Stamped::modify_async(conn, 1, |_| {}).await.unwrap().stock, 13);
-}
-
-#[scenario]
-async fn a_save_is_prepared_once_unless_the_cache_is_off() {
-    let db = shop(1, 10);
-    for (size, expected) in [(CacheSize::Unbounded, 1), (CacheSize::Disabled, 0)] {
-        let conn = &mut connect(&db.url).await;
-        let cached = Arc::new(AtomicUsize::new(0));
-        let counter = cached.clone();
-        conn.set_prepared_statement_cache_size(size);
-        conn.set_instrumentation(move |event: InstrumentationEvent<'_>| {
-            if matches!(event, InstrumentationEvent::CacheQuery { sql, .. } if sql.starts_with("UPDATE")) {
-                counter.fetch_add(1, SeqCst);
-            }
-        });
-        let mut row = load(conn, 1).await;
-        for note in [None, Some("a".to_owned()), None] {
-            row = Item { note, ..row }.update_optimistic_async(conn).await.unwrap();
-        }
-        assert_eq!(cached.load(SeqCst), expected);
-    }
 }
 
 #[scenario]

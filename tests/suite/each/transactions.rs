@@ -142,7 +142,7 @@ async fn only_the_outermost_transaction_sets_an_isolation_level_and_only_for_its
 
 /// Makes the connection the victim of a deadlock on InnoDB, which picks the smaller transaction.
 #[flavor]
-async fn against_a_larger_rival<T: Send + 'static>(
+pub async fn against_a_larger_rival<T: Send + 'static>(
     db: &Database,
     victim: impl AsyncFnOnce(&mut Conn, Meeting) -> T + Clone + Send + 'static,
 ) -> T {
