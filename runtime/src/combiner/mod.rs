@@ -1,4 +1,4 @@
-//! Applies many callers' changes with one read, one write and one commit.
+//! Applies many callers' changes in one transaction.
 
 mod database;
 mod inserts;

@@ -30,18 +30,6 @@ impl<C: LoadConnection<Backend: Backend>> LockConnection for C {}
 /// Drives a connection through `H`: a reference, or a pool's guard.
 pub struct Blocking<H>(pub H);
 
-impl<H: DerefMut<Target: LockConnection>> Blocking<H> {
-    /// Whether Diesel's statement cache is on, which Diesel does not tell. If so, a second statement under the same
-    /// id runs as the first.
-    fn caches(&mut self) -> QueryResult<bool> {
-        #[derive(QueryId)]
-        struct Probe;
-
-        let mut count = |sql| self.0.execute_returning_count(&Sql::from_text(sql).identify::<Probe, ()>());
-        Ok(count("SELECT 1")? == count("SELECT 1 LIMIT 0")?)
-    }
-}
-
 impl<H: DerefMut<Target: LockConnection>> Driver for Blocking<H> {
     type Backend = <H::Target as Connection>::Backend;
 
@@ -77,15 +65,18 @@ impl<H: DerefMut<Target: LockConnection>> Driver for Blocking<H> {
     }
 
     /// If a SELECT fails among its rows, libmariadb waits for the rest of them, for ever, when it is next run.
-    fn renew_statements(&mut self) -> bool {
-        let first = self.caches();
-        let answered = first.is_ok();
-        let caches = first.or_else(|_| self.caches());
+    fn renew_statements(&mut self) -> QueryResult<()> {
+        #[derive(QueryId)]
+        struct Probe;
+
+        // Diesel does not tell whether its cache is on. If so, a second statement with one id runs as the first.
+        let mut count = |sql| self.0.execute_returning_count(&Sql::from_text(sql).identify::<Probe, ()>());
+        let was_on = count("SELECT 1").and_then(|rows| Ok(rows == count("SELECT 1 LIMIT 0")?));
         self.0.set_prepared_statement_cache_size(CacheSize::Disabled);
-        if caches == Ok(true) {
+        if was_on? {
             self.0.set_prepared_statement_cache_size(CacheSize::Unbounded);
         }
-        answered
+        Ok(())
     }
 
     fn sleep(duration: Duration, event: Option<EventListener>) -> Reply<'static, bool> {

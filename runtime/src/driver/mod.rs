@@ -50,10 +50,9 @@ pub trait Driver {
     where
         Self::Backend: QueryMetadata<ST>;
 
-    /// Replaces InnoDB's prepared statements if an error can have spoilt one. Says whether the server answered
-    /// without another error.
-    fn renew_statements(&mut self) -> bool {
-        true
+    /// Drops InnoDB's prepared statements, if this driver lets an error spoil them.
+    fn renew_statements(&mut self) -> QueryResult<()> {
+        Ok(())
     }
 
     /// Sleeps, unless the event comes first. Says whether it came.

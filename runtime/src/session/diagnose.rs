@@ -39,7 +39,7 @@ impl<D: Driver> Session<D> {
         let error = self.classify(error).await;
         if Self::FAMILY == Family::InnoDb && can_end_a_read {
             // Galera reports a lost transaction to whichever statement comes next.
-            self.lost |= !self.driver.renew_statements();
+            self.lost |= self.driver.renew_statements().is_err_and(|error| cause::has_state(&error, "40001"));
         }
         error
     }
