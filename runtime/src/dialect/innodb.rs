@@ -13,7 +13,9 @@ const fn own(begin: &'static str) -> Framing {
 
 const MARIADB: Dialect = Dialect {
     family: Family::InnoDb,
-    own: own("BEGIN"),
+    // This asks at no cost. Nothing else tells one connection's server from another's.
+    own: own("SET STATEMENT sql_warnings = IF(@@global.wsrep_on, 'wsrep_on', 'OFF') FOR BEGIN"),
+    may_be_galera: true,
     exposed: Framing {
         begin: EXPOSED_BEGIN,
         begin_writing: EXPOSED_BEGIN,
@@ -63,6 +65,7 @@ backend!(
     Dialect {
         // MySQL cannot prepare BEGIN. Outside a transaction this does the same, and can be prepared.
         own: own("COMMIT AND CHAIN"),
+        may_be_galera: false,
         prepares: |sql| !sql.contains("SAVEPOINT"),
         lock_shared: " FOR SHARE",
         opening: |verb, joins, limit| {

@@ -57,8 +57,9 @@ pub struct Framing {
 
 pub struct Dialect {
     pub family: Family,
-    /// For transactions in which only our statements run.
+    /// For transactions in which only our statements run. A Galera node refuses to begin one, with [`GALERA_MARK`].
     pub own: Framing,
+    pub may_be_galera: bool,
     /// For transactions in which a closure may ignore a failed statement. This commit then fails.
     pub exposed: Framing,
     /// Puts an isolation level into a `begin`.
@@ -98,6 +99,10 @@ pub struct Dialect {
 
 /// A number that appears in the error of [`Dialect::overflow`] in any server language.
 pub const OVERFLOW_MARK: &str = "18446744073709551615";
+
+/// A name that appears in a Galera node's refusal of [`Dialect::own`] in any server language. A MariaDB
+/// that was built without the variable refuses likewise.
+pub const GALERA_MARK: &str = "wsrep_on";
 
 /// For PostgreSQL. Planning a long list costs as much as running it, and its values cannot improve the plan.
 pub const GENERIC_PLANS: &str = "SET LOCAL plan_cache_mode = force_generic_plan";

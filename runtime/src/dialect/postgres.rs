@@ -11,6 +11,7 @@ backend!(
     Dialect {
         family: Family::Postgres,
         own: FRAMING,
+        may_be_galera: false,
         // In an aborted transaction COMMIT rolls back and reports success, but the SELECT fails first.
         exposed: Framing { commit: "SELECT 1; COMMIT", ..FRAMING },
         isolate: |begin, level| format!("{begin} ISOLATION LEVEL {level}"),

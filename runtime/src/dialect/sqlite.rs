@@ -9,6 +9,7 @@ backend!(
     Dialect {
         family: Family::Sqlite,
         own: FRAMING,
+        may_be_galera: false,
         exposed: FRAMING,
         // Every transaction is serializable.
         isolate: |begin, _| begin.into(),

@@ -5,15 +5,21 @@
 
 use std::borrow::Cow;
 use std::panic::resume_unwind;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use diesel::QueryResult;
 use diesel::connection::{TransactionDepthChange, TransactionManagerStatus};
 use diesel::result::Error as DieselError;
 
 use super::{Progress, Session};
-use crate::dialect::{Family, Framing, GENERIC_PLANS, whole_millis};
+use crate::dialect::{Family, Framing, GALERA_MARK, GENERIC_PLANS, whole_millis};
 use crate::driver::Driver;
 use crate::{Error, cause};
+
+/// If Galera rolls a transaction back while a statement is being prepared, it tells nobody: the rest autocommits, and
+/// COMMIT succeeds. So once the process has met a node, our own transactions on MariaDB are checked like a closure's.
+static MET_GALERA: AtomicBool = AtomicBool::new(false);
 
 /// What the statements of one attempt run in.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,6 +42,7 @@ pub(crate) enum Scope {
 #[derive(Clone, Copy)]
 pub(crate) struct Frame {
     scope: Scope,
+    framing: &'static Framing,
     /// The depth outside the frame.
     depth: u32,
     opened: bool,
@@ -44,11 +51,16 @@ pub(crate) struct Frame {
 impl<D: Driver> Session<D> {
     pub async fn open(&mut self, scope: Scope) -> Result<Frame, Error> {
         let depth = self.depth()?;
-        let frame =
-            Frame { scope, depth, opened: scope != Scope::Bare && (scope != Scope::Reread || depth == 0) };
+        let checked = matches!(scope, Scope::Exposed { .. })
+            || (Self::DIALECT.may_be_galera && MET_GALERA.load(Relaxed));
+        let mut frame = Frame {
+            scope,
+            framing: if checked { &Self::DIALECT.exposed } else { &Self::DIALECT.own },
+            depth,
+            opened: scope != Scope::Bare && (scope != Scope::Reread || depth == 0),
+        };
         (self.progress, self.lost) = (Progress::Unwritten, false);
-        let isolation = self.retry.settings.isolation;
-        if depth > 0 && isolation.is_some() {
+        if depth > 0 && self.retry.settings.isolation.is_some() {
             return Err(Error::Invalid(
                 "only the outermost transaction can set an isolation level; set it there",
             ));
@@ -62,27 +74,39 @@ impl<D: Driver> Session<D> {
                 return Err(self.fail(Frame { opened: false, ..frame }, error.into()).await);
             }
         } else {
-            let writing = !matches!(scope, Scope::Reread | Scope::Exposed { writing: false });
-            let begin = if writing { Self::framing(scope).begin_writing } else { Self::framing(scope).begin };
-            let mut begin = isolation
-                .map_or(Cow::from(begin), |level| (Self::DIALECT.isolate)(begin, level.sql()).into());
-            let mut deferred = false;
-            if let (Scope::Round { limit }, Family::Postgres) = (scope, Self::FAMILY) {
-                begin = format!("{begin}; SET LOCAL lock_timeout = {}; {GENERIC_PLANS}", whole_millis(limit))
-                    .into();
-                deferred = self.driver.defer(&begin);
+            let mut begun = self.begin(frame).await;
+            if begun.as_ref().is_err_and(|error| error.to_string().contains(GALERA_MARK)) {
+                MET_GALERA.store(true, Relaxed);
+                frame.framing = &Self::DIALECT.exposed;
+                begun = self.begin(frame).await;
             }
-            if !deferred && let Err(error) = self.command(&begin).await {
-                // A script can fail after its first statement.
-                if Self::FAMILY != Family::Sqlite {
-                    self.undo(frame).await;
-                }
-                return Err(error.into());
-            }
-            self.writing = writing;
+            begun?;
         }
         self.set_depth(depth + 1);
         Ok(frame)
+    }
+
+    async fn begin(&mut self, frame: Frame) -> QueryResult<()> {
+        let writing = !matches!(frame.scope, Scope::Reread | Scope::Exposed { writing: false });
+        let begin = if writing { frame.framing.begin_writing } else { frame.framing.begin };
+        let isolation = self.retry.settings.isolation;
+        let mut begin =
+            isolation.map_or(Cow::from(begin), |level| (Self::DIALECT.isolate)(begin, level.sql()).into());
+        let mut deferred = false;
+        if let (Scope::Round { limit }, Family::Postgres) = (frame.scope, Self::FAMILY) {
+            begin =
+                format!("{begin}; SET LOCAL lock_timeout = {}; {GENERIC_PLANS}", whole_millis(limit)).into();
+            deferred = self.driver.defer(&begin);
+        }
+        if !deferred && let Err(error) = self.command(&begin).await {
+            // A script can fail after its first statement.
+            if Self::FAMILY != Family::Sqlite {
+                self.undo(frame).await;
+            }
+            return Err(error);
+        }
+        self.writing = writing;
+        Ok(())
     }
 
     pub async fn close<T>(
@@ -110,9 +134,7 @@ impl<D: Driver> Session<D> {
         }
         let release = (frame.depth > 0).then(|| format!("RELEASE SAVEPOINT diesel_lock_{}", frame.depth));
         let error = loop {
-            let Err(error) =
-                self.command(release.as_deref().unwrap_or(Self::framing(frame.scope).commit)).await
-            else {
+            let Err(error) = self.command(release.as_deref().unwrap_or(frame.framing.commit)).await else {
                 self.set_depth(frame.depth);
                 return Ok(());
             };
@@ -128,6 +150,14 @@ impl<D: Driver> Session<D> {
         Err(match error {
             Error::Database(source) if frame.depth == 0 && (!answered || cause::is_in_doubt(&source)) => {
                 Error::OutcomeUnknown(source)
+            }
+            // Without a closure, which might have committed, only Galera can have taken the savepoint.
+            Error::Database(source)
+                if frame.depth == 0
+                    && !matches!(frame.scope, Scope::Exposed { .. })
+                    && cause::has_state(&source, "42000") =>
+            {
+                Error::conflict(source)
             }
             Error::Database(source)
                 if cause::has_state(&source, "25P02") || cause::has_state(&source, "42000") =>
@@ -175,11 +205,9 @@ impl<D: Driver> Session<D> {
     async fn undo(&mut self, frame: Frame) -> bool {
         let depth = frame.depth;
         let result = match depth {
-            0 => match self.command(Self::framing(frame.scope).rollback).await {
+            0 => match self.command(frame.framing.rollback).await {
                 // Galera can answer even this with the news that the transaction has lost.
-                Err(error) if cause::has_state(&error, "40001") => {
-                    self.command(Self::framing(frame.scope).rollback).await
-                }
+                Err(error) if cause::has_state(&error, "40001") => self.command(frame.framing.rollback).await,
                 result => result,
             },
             // Without the release, each failure would leave one more savepoint open.
@@ -228,9 +256,5 @@ impl<D: Driver> Session<D> {
         };
         // A step fails only below zero.
         (0..current.abs_diff(depth)).for_each(|_| drop(status.change_transaction_depth(step)));
-    }
-
-    fn framing(scope: Scope) -> &'static Framing {
-        if matches!(scope, Scope::Exposed { .. }) { &Self::DIALECT.exposed } else { &Self::DIALECT.own }
     }
 }

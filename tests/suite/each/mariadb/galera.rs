@@ -64,3 +64,30 @@ async fn the_fence_refuses_a_holder_whose_node_has_not_yet_applied_the_next_stam
     assert_matches!(late.await, Err(Error::LockLost));
     assert!(order_ids(conn).await.is_empty());
 }
+
+#[scenario]
+#[ignore = "needs a Galera cluster"]
+async fn a_transaction_that_is_rolled_back_in_silence_while_it_prepares_is_run_again() {
+    const CALLS: i32 = 300;
+    let (db, elsewhere) = cluster().await;
+    let urls = [db.url.clone(), elsewhere];
+    race(&db, 2, async move |_, index| {
+        let conn = &mut connect(&urls[index]).await;
+        conn.set_prepared_statement_cache_size(diesel::connection::CacheSize::Disabled);
+        let patient = Item::policy().retries(u32::MAX).max_backoff(Duration::ZERO);
+        for _ in 0..CALLS {
+            // One writes and then reads, and the other reads and then writes.
+            if index == 0 {
+                while let Err(error) = Item::add_async(conn, 1, item::stock, 1, ..).await {
+                    assert_matches!(error, Error::RetriesExhausted { .. });
+                }
+            } else {
+                let locking = patient.strategy(Strategy::Pessimistic);
+                locking.modify_async(conn, 1, |item| item.stock += 1).await.unwrap();
+            }
+        }
+    })
+    .await;
+    catch_up(&db.url).await;
+    assert_eq!(load(&mut connect(&db.url).await, 1).await.stock, 1 + 2 * CALLS);
+}
