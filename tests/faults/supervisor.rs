@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::{JoinHandle, sleep};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use diesel_lock_tests::{Kind, Mishap, Relay};
 
 use crate::Setup;
@@ -61,13 +61,19 @@ impl Client {
         Ok(Self { number, process, reader: Some(reader) })
     }
 
+    fn ensure_alive(&mut self) -> Result<()> {
+        let ended = self.process.try_wait()?;
+        ended.map_or(Ok(()), |status| bail!("client {} has ended by itself, with {status}", self.number))
+    }
+
     fn kill(mut self) -> Result<()> {
-        ensure!(self.process.try_wait()?.is_none(), "a client has died by itself");
-        Ok(())
+        self.ensure_alive()
     }
 
     fn tell(&mut self, order: &str) -> Result<()> {
-        Ok(writeln!(self.process.stdin.as_ref().context("a pipe")?, "{order}")?)
+        self.ensure_alive()?;
+        let told = writeln!(self.process.stdin.as_ref().context("a pipe")?, "{order}");
+        told.with_context(|| format!("client {} no longer listens", self.number))
     }
 
     fn pause(&self, duration: Duration) -> Result<()> {

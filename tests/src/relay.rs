@@ -136,8 +136,11 @@ impl Commits {
     fn is_in(&mut self, request: &[u8]) -> bool {
         const PREPARE: u8 = 0x16;
         const EXECUTE: u8 = 0x17;
+        const CLOSE: u8 = 0x19;
         // A packet has a header of four bytes, and then its command.
         match request {
+            // This has no reply, so the next request can arrive with it.
+            [5, 0, 0, 0, CLOSE, _, _, _, _, next @ ..] => self.is_in(next),
             [_, _, _, 0, PREPARE, text @ ..] => {
                 self.preparing = text == b"COMMIT";
                 false

@@ -89,8 +89,8 @@ fn client(setup: Setup, number: u64, url: String) {
         let random = fastrand::Rng::with_seed(setup.seed ^ worker << 32);
         spawn(async move || client.work(worker, setup.unguarded, random).await);
     }
-    for order in std::io::stdin().lines().map_while(Result::ok) {
-        match &*order {
+    for order in std::io::stdin().lines() {
+        match &*order.unwrap() {
             "cancel" => client.cancellations.store(20, Relaxed),
             _ => wait_for(async || client.drain().await),
         }

@@ -2,6 +2,7 @@
 
 use diesel_lock::Rejection;
 
+use super::locks::can_lock;
 use super::*;
 
 /// Ten rows in a shuffled order, of which positions 2 and 7 are stale and position 4 is deleted.
@@ -104,6 +105,48 @@ async fn large_values_are_chunked_under_the_packet_limit() {
         (1..=40).map(|id| Item { note: Some("x".repeat(500_000)), ..Item::new(id, 0) }).collect();
     Item::update_all_optimistic_async(conn, rows).await.unwrap();
     assert_eq!(ask(conn, "SELECT SUM(LENGTH(note)) FROM item").await, "20000000");
+}
+
+#[scenario]
+async fn lists_lock_in_key_order_however_the_rows_are_stored() {
+    if KIND == Kind::Sqlite {
+        return;
+    }
+    for call in 0..3 {
+        let db = shop(1, 0);
+        let descending: Vec<_> = (2..=40).rev().map(|id| format!("({id}, '', '', 0, '', 1)")).collect();
+        db.run(&format!("INSERT INTO item VALUES {}", descending.join(", ")));
+        let (held, url) = (Meeting::of(2), db.url.clone());
+        let in_order = race(&db, 2, async move |conn, index| {
+            if index == 0 {
+                conn.batch_execute(KIND.pick("", "ANALYZE item; SET enable_indexscan = off", "DO 0"))
+                    .await
+                    .unwrap();
+                let rows: Vec<_> = [6, 4, 2, 3, 5].map(|id| Item::new(id, 1)).into();
+                held.attend();
+                let done = match call {
+                    0 => Item::update_all_optimistic_async(conn, rows).await.map(drop),
+                    1 => Item::delete_all_optimistic_async(conn, rows).await,
+                    _ => conn
+                        .transaction(async |conn| Item::lock().find_all_async(conn, ids(&rows)).await)
+                        .await
+                        .map(drop),
+                };
+                return done.is_ok();
+            }
+            conn.batch_execute("BEGIN; UPDATE item SET stock = 1 WHERE id = 4").await.unwrap();
+            held.attend();
+            let (probe, patience) = (&mut connect(&url).await, Instant::now() + Duration::from_secs(20));
+            while can_lock(probe, Item::lock(), 3).await
+                && can_lock(probe, Item::lock(), 5).await
+                && Instant::now() < patience
+            {}
+            let in_order = !can_lock(probe, Item::lock(), 2).await && can_lock(probe, Item::lock(), 6).await;
+            conn.batch_execute("ROLLBACK").await.unwrap();
+            in_order
+        });
+        assert_eq!(in_order.await, [true, true], "call {call}");
+    }
 }
 
 #[scenario]

@@ -6,7 +6,7 @@ use super::*;
 
 /// Whether another connection can lock the item at once.
 #[flavor]
-async fn can_lock(conn: &mut Conn, lock: Lock<Item>, id: i64) -> bool {
+pub async fn can_lock(conn: &mut Conn, lock: Lock<Item>, id: i64) -> bool {
     match conn.transaction(async |conn| lock.nowait().find_async(conn, id).await).await {
         Err(Error::LockUnavailable(_)) => false,
         other => other.map(|_| true).unwrap(),

@@ -140,6 +140,28 @@ async fn the_returned_row_shows_what_a_trigger_made_of_it() {
 }
 
 #[scenario]
+async fn an_insert_shows_what_a_trigger_made_of_it_and_must_carry_its_version() {
+    #[derive(Debug, diesel::Queryable, diesel::Selectable, diesel::Insertable, Versioned)]
+    #[diesel(table_name = item)]
+    struct Unversioned {
+        id: i64,
+        #[diesel(skip_insertion)]
+        version: i64,
+    }
+    let db = shop(1, 10);
+    db.run(KIND.pick(
+        "CREATE TRIGGER t AFTER INSERT ON item BEGIN UPDATE item SET stock = 7 WHERE id = NEW.id; END",
+        "CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN NEW.stock := 7; RETURN NEW; END $$;
+         CREATE TRIGGER t BEFORE INSERT ON item FOR EACH ROW EXECUTE FUNCTION f()",
+        "CREATE TRIGGER t BEFORE INSERT ON item FOR EACH ROW SET NEW.stock = 7",
+    ));
+    let conn = &mut connect(&db.url).await;
+    assert_eq!(Item::new(2, 0).insert_versioned_async(conn).await.unwrap().stock, 7);
+    let refused = Unversioned { id: 3, version: 1 }.insert_versioned_async(conn).await;
+    assert_matches!(refused, Err(Error::Invalid(why)) if why.contains("skip_insertion"));
+}
+
+#[scenario]
 async fn on_a_server_a_save_is_one_round_trip_and_t5_a_lost_reply_is_an_unknown_outcome() {
     if KIND == Kind::Sqlite {
         return;

@@ -68,7 +68,7 @@ async fn the_fence_refuses_a_holder_whose_node_has_not_yet_applied_the_next_stam
 #[scenario]
 #[ignore = "needs a Galera cluster"]
 async fn a_transaction_that_is_rolled_back_in_silence_while_it_prepares_is_run_again() {
-    const CALLS: i32 = 300;
+    const CALLS: i32 = 500;
     let (db, elsewhere) = cluster().await;
     let urls = [db.url.clone(), elsewhere];
     race(&db, 2, async move |_, index| {
