@@ -104,7 +104,8 @@ fn serve(client: TcpStream, server: TcpStream, delay: Duration, state: Arc<State
     std::thread::spawn(move || {
         pump(server, |bytes| {
             commits.lock().unwrap().note(bytes);
-            let request = asked.try_iter().reduce(Option::or);
+            let request =
+                if only_confirms_closes(bytes) { None } else { asked.try_iter().reduce(Option::or) };
             let cut =
                 request.is_some() && state.round_trips.fetch_add(1, SeqCst) + 1 == state.cut_at.load(SeqCst);
             let delay = match request.flatten() {
@@ -123,6 +124,12 @@ fn serve(client: TcpStream, server: TcpStream, delay: Duration, state: Arc<State
         drop(client.shutdown(Shutdown::Both));
     });
     Ok(())
+}
+
+/// tokio-postgres closes a statement without waiting, so the confirmation can come after the next request. Taken for
+/// the reply to that, it would let a test go on while the server is still committing.
+fn only_confirms_closes(reply: &[u8]) -> bool {
+    reply.chunks(11).all(|messages| matches!(messages, [b'3', 0, 0, 0, 4, b'Z', 0, 0, 0, 5, _]))
 }
 
 /// Recognises COMMIT on one connection: as text, or as a statement that MySQL's protocol has prepared.
