@@ -35,7 +35,7 @@ macro_rules! in_lists {
             fn statements(mut rows: Vec<Self>) -> Vec<Clause<'static, $backend>> {
                 /// With 128 columns this stays under every limit on bound values.
                 const ROWS: usize = 250;
-                // Diesel keeps the statement for one row prepared, but not that for a list.
+                // Diesel can keep the statement for one row prepared, but never that for a `Vec`.
                 if rows.len() == 1 {
                     return rows.into_iter().map(R::insert).collect();
                 }
