@@ -46,6 +46,43 @@ impl Kind {
         }
     }
 
+    /// A row trigger with one statement. `event` is such as `AFTER UPDATE ON item`.
+    pub fn trigger(self, name: &str, event: &str, statement: &str) -> String {
+        let head = format!("CREATE TRIGGER {name} {event} FOR EACH ROW");
+        let row = if event.contains("DELETE") { "OLD" } else { "NEW" };
+        self.pick(
+            format!("{head} BEGIN {statement}; END;"),
+            format!(
+                "CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {statement}; RETURN {row}; END $$;
+                {head} EXECUTE FUNCTION {name}();"
+            ),
+            format!("{head} {statement};"),
+        )
+    }
+
+    /// The definition of a column `updated_at`, which [`manage_updated_at`](Self::manage_updated_at) completes.
+    pub fn updated_at_column(self) -> &'static str {
+        self.pick(
+            "updated_at TIMESTAMP NOT NULL DEFAULT '2001-01-01 00:00:00'",
+            "updated_at TIMESTAMP NOT NULL DEFAULT '2001-01-01 00:00:00'",
+            "updated_at DATETIME(6) NOT NULL DEFAULT '2001-01-01 00:00:00' ON UPDATE CURRENT_TIMESTAMP(6)",
+        )
+    }
+
+    /// Has the database keep a table's `updated_at` as a Diesel project does.
+    pub fn manage_updated_at(self, table: &str) -> String {
+        let postgres = format!(
+            "CREATE OR REPLACE FUNCTION diesel_set_updated_at() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                IF (NEW IS DISTINCT FROM OLD AND NEW.updated_at IS NOT DISTINCT FROM OLD.updated_at) THEN
+                    NEW.updated_at := current_timestamp;
+                END IF;
+                RETURN NEW;
+            END $$;
+            CREATE TRIGGER set_updated_at BEFORE UPDATE ON {table} FOR EACH ROW EXECUTE PROCEDURE diesel_set_updated_at();"
+        );
+        self.pick(format!("SELECT diesel_manage_updated_at('{table}');"), postgres, String::new())
+    }
+
     fn server_url(self) -> String {
         let variable = format!("{}_URL", self.name().to_uppercase());
         std::env::var(&variable)

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use diesel_lock::Strategy;
 
-use crate::tables::ROWS;
+use crate::tables::{ROWS, Schema};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Op {
@@ -50,6 +50,8 @@ pub enum Side {
     OursFixed(Strategy),
     Combiner,
     OurTransaction,
+    /// `modify_in_transaction` as the combiner's rival.
+    OurModify,
     /// Diesel alone. On SQLite the row is read back in a transaction, as we do.
     Plain,
     /// SQLite's RETURNING, which is the same row only if the table has no triggers.
@@ -110,6 +112,7 @@ pub struct Workload {
     pub in_transaction: bool,
     /// Whether a relay adds about a millisecond to each round trip.
     pub distant: bool,
+    pub schema: Schema,
 }
 
 impl Workload {
@@ -183,6 +186,7 @@ pub fn workloads() -> Vec<Workload> {
         keys: Keys::Uniform,
         in_transaction,
         distant: false,
+        schema: Schema::Plain,
     };
     let alone = [
         ("update_optimistic", Save),
@@ -258,6 +262,7 @@ pub fn workloads() -> Vec<Workload> {
         sides: [&[ours], rivals].concat(),
         callers,
         keys,
+        schema: Schema::Usual,
         ..single(name, Sale, false)
     };
     all.extend([
@@ -268,6 +273,8 @@ pub fn workloads() -> Vec<Workload> {
         sale("sale_hot", Side::Combiner, &rivals, 64, Keys::Single),
         sale("sale_spread", Side::Combiner, &rivals, 64, Keys::Uniform),
     ]);
+    let audited = sale("sale_hot_audited", Side::Combiner, &[Side::OurModify], 64, Keys::Single);
+    all.push(Workload { schema: Schema::Audited, ..audited });
 
     let distant = ["update_optimistic", "take", "modify_64_single", "sale_hot"];
     let distant = all.iter().filter(|workload| distant.contains(&&*workload.name)).cloned();

@@ -6,6 +6,7 @@ use diesel::query_builder::{AstPass, QueryFragment, QueryId};
 use diesel::serialize::ToSql;
 use diesel::sql_types::{BigInt, HasSqlType};
 use diesel_lock::prelude::*;
+use diesel_lock_tests::Kind;
 
 pub const ROWS: i64 = 20_000;
 pub const WIDE_ROWS: i64 = 2_000;
@@ -113,14 +114,41 @@ pub fn fill(keys: std::ops::Range<i64>) -> String {
     format!("INSERT INTO products (id, name) VALUES {}", rows.join(","))
 }
 
-pub fn schema(kind: diesel_lock_tests::Kind) -> String {
+/// What the tables have beside their columns.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Schema {
+    Plain,
+    /// Foreign keys, a CHECK, a decimal, and an `updated_at` that the database keeps.
+    Usual,
+    /// Those, and a trigger that logs each change of a product.
+    Audited,
+}
+
+pub fn schema(kind: Kind, schema: Schema) -> String {
     let key = kind.pick("INTEGER PRIMARY KEY", "BIGINT PRIMARY KEY", "BIGINT PRIMARY KEY");
+    let (mut columns, mut reference, mut triggers) = (String::new(), "", String::new());
+    if schema != Schema::Plain {
+        columns = format!(
+            ", price DECIMAL(18, 2) DEFAULT 9.99, category_id BIGINT DEFAULT 1, {},
+            CHECK (quantity >= 0), FOREIGN KEY (category_id) REFERENCES categories (id)",
+            kind.updated_at_column()
+        );
+        reference = ", FOREIGN KEY (product_id) REFERENCES products (id)";
+        triggers = kind.manage_updated_at("products");
+    }
+    if schema == Schema::Audited {
+        triggers += "CREATE TABLE changes (product_id BIGINT, quantity INT);";
+        let log = "INSERT INTO changes VALUES (NEW.id, NEW.quantity)";
+        triggers += &kind.trigger("log", "AFTER UPDATE ON products", log);
+    }
     format!(
-        "CREATE TABLE products (id {key}, name VARCHAR(100), note VARCHAR(200), quantity INT DEFAULT 1000000000,
-            status VARCHAR(20) DEFAULT 'new', version BIGINT DEFAULT 1, note_version BIGINT DEFAULT 1, views BIGINT DEFAULT 0);
+        "CREATE TABLE categories (id {key}); INSERT INTO categories VALUES (1);
+        CREATE TABLE products (id {key}, name VARCHAR(100), note VARCHAR(200), quantity INT DEFAULT 1000000000,
+            status VARCHAR(20) DEFAULT 'new', version BIGINT DEFAULT 1, note_version BIGINT DEFAULT 1,
+            views BIGINT DEFAULT 0{columns});
         CREATE TABLE wides (id {key}, quantity INT DEFAULT 1000000000, {WIDE_COLUMNS} version BIGINT DEFAULT 1);
-        CREATE TABLE orders (id {key}, product_id BIGINT, amount INT);
-        {}; INSERT INTO wides (id) SELECT id FROM products WHERE id < {WIDE_ROWS}; {}",
+        CREATE TABLE orders (id {key}, product_id BIGINT, amount INT{reference});
+        {triggers} {}; INSERT INTO wides (id) SELECT id FROM products WHERE id < {WIDE_ROWS}; {}",
         fill(0..ROWS),
         kind.pick("ANALYZE", "ANALYZE products, wides", "ANALYZE TABLE products, wides")
     )

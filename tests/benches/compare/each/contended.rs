@@ -49,7 +49,7 @@ pub async fn call(conn: &mut Conn, op: Op, side: Side, key: i64, random: &mut fa
         Side::Ours if op == Op::ModifyWide => {
             drop(Wide::modify_async(conn, key % WIDE_ROWS, |wide| wide.quantity -= 1).await.unwrap())
         }
-        Side::Ours => {
+        Side::Ours | Side::OurModify => {
             let purchase = policy.modify_in_transaction_async(conn, key, async move |conn, product| {
                 take_one(product);
                 insert_order(conn, key).await
@@ -85,10 +85,7 @@ async fn by_hand(conn: &mut Conn, op: Op, side: Side, key: i64) -> QueryResult<(
         read = Some(row);
     }
     let attempt = conn.transaction(async move |conn| {
-        // The order goes first where it can, so that the row is locked for the shortest time.
-        if sale {
-            insert_order(conn, key).await?;
-        } else if KIND == Kind::Sqlite {
+        if KIND == Kind::Sqlite && side == Side::ForUpdate {
             rival::take_write_lock(conn).await?;
         }
         let in_stock = products::table.find(key).filter(products::quantity.ge(1));
@@ -111,7 +108,14 @@ async fn by_hand(conn: &mut Conn, op: Op, side: Side, key: i64) -> QueryResult<(
                 rival::save(conn, Side::Plain, true, row).await.map(|_| 1)?
             }
         };
-        if count == 0 { Err(diesel::result::Error::NotFound) } else { Ok(()) }
+        if count == 0 {
+            return Err(diesel::result::Error::NotFound);
+        }
+        // The order goes last, because its foreign key would take a shared lock on the row, and deadlock.
+        if sale {
+            insert_order(conn, key).await?;
+        }
+        Ok(())
     });
     attempt.await
 }

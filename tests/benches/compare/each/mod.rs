@@ -160,7 +160,7 @@ impl Bench {
         for _ in 0..size {
             let mut conn = pool.get().await.unwrap();
             let sqlite = format!(
-                "PRAGMA busy_timeout = 60000; PRAGMA synchronous = {}",
+                "PRAGMA busy_timeout = 60000; PRAGMA foreign_keys = ON; PRAGMA synchronous = {}",
                 if durable { "FULL" } else { "NORMAL" }
             );
             conn.batch_execute(KIND.pick(&sqlite, "SELECT 1", "SELECT 1")).await.unwrap();
@@ -278,7 +278,7 @@ pub fn run(filters: &[String], results: &mut Results) {
     let workloads: Vec<_> = workloads().into_iter().filter(chosen).collect();
     #[flavor]
     async fn run_all(workloads: Vec<Workload>, mode: &str, results: &mut Results) {
-        let db = Database::new(KIND, &schema(KIND));
+        let db = Database::new(KIND, &schema(KIND, workloads[0].schema));
         let relay = (KIND != Kind::Sqlite).then(|| Relay::new(&db.url, Duration::from_millis(1)));
         let mut bench = Bench {
             observer: Conn::establish(&db.url).await.unwrap(),
@@ -295,7 +295,7 @@ pub fn run(filters: &[String], results: &mut Results) {
     fn wait(workloads: Vec<Workload>, mode: &str, results: &mut Results) {
         wait_for(async || run_all(workloads, mode, results).await);
     }
-    if !workloads.is_empty() {
-        wait(workloads, mode, results);
+    for alike in workloads.chunk_by(|a, b| a.schema == b.schema) {
+        wait(alike.into(), mode, results);
     }
 }
