@@ -24,9 +24,24 @@ pub fn eventually(what: &str, mut happened: impl FnMut() -> bool) {
     }
 }
 
+/// Sends a signal, and waits for a STOP to take effect.
+///
+/// `kill` only queues a STOP for one thread, and the others go on serving until that one has had the processor.
+/// A CONT wakes all of them before `kill` returns.
 pub fn signal(process: &Child, name: &str) {
     let kill = Command::new("sh").arg("-c").arg(format!("kill -{name} {}", process.id())).status();
     assert!(kill.unwrap().success());
+    if name == "STOP" {
+        eventually("every thread has stopped", || is_stopped(process));
+    }
+}
+
+fn is_stopped(process: &Child) -> bool {
+    std::fs::read_dir(format!("/proc/{}/task", process.id())).unwrap().all(|thread| {
+        // A thread that has just ended cannot be read, and is not listed the next time.
+        let status = thread.and_then(|thread| std::fs::read_to_string(thread.path().join("status")));
+        status.is_ok_and(|status| status.contains("\nState:\tT"))
+    })
 }
 
 /// Below the ephemeral range, so that no client socket takes the port during a restart.
