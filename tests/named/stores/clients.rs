@@ -15,12 +15,17 @@ pub fn redlock(addresses: &[String]) -> Redlock {
     Redlock::new(addresses.iter().map(|address| redis_client(address))).unwrap()
 }
 
-/// A pool that `checks` its connections spends a round trip on that before each command.
-pub fn memcached(address: &str, options: &str, checks: bool) -> Memcached {
-    let url = format!("memcache://{address}?tcp_nodelay=true&timeout=3{options}");
+/// It has one connection, as with `memcache::connect`. A pool that `checks` tries it before each command.
+pub fn memcached_client(address: &str, options: &str, checks: bool) -> memcache::Client {
+    // Of two timeouts the first counts.
+    let url = format!("memcache://{address}?{options}&timeout=3");
     let manager = memcache::ConnectionManager::new(url.parse().unwrap());
-    let pool = memcache::Pool::builder().max_size(2).test_on_check_out(checks).build(manager).unwrap();
-    Memcached::new(memcache::Client::with_pool(pool).unwrap())
+    let pool = memcache::Pool::builder().max_size(1).test_on_check_out(checks).build(manager).unwrap();
+    memcache::Client::with_pool(pool).unwrap()
+}
+
+pub fn memcached(address: &str, options: &str, checks: bool) -> Memcached {
+    Memcached::new(memcached_client(address, options, checks))
 }
 
 pub fn etcd_client(addresses: &[String]) -> etcd_client::Client {

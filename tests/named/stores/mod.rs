@@ -2,6 +2,7 @@
 
 pub mod clients;
 mod databases;
+mod memcached_connections;
 mod queues;
 mod redis_and_memcached;
 
