@@ -1,7 +1,8 @@
 //! The JSON API, and the page that uses it.
 
-use axum::extract::{Path, State};
+use axum::extract::{FromRequestParts, Path, State};
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, ETAG};
+use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
@@ -16,20 +17,36 @@ pub fn router<S: Store>(store: S) -> Router {
         .route("/page.js", get(([(CONTENT_TYPE, "text/javascript")], include_str!("page.js"))))
         .route("/products", get(list::<S>))
         .route("/products/{id}", get(show::<S>).patch(edit::<S>).delete(remove::<S>))
+        .fallback(async || Failure(StatusCode::NOT_FOUND, "There is nothing at this address.".into()))
         .with_state(store)
+}
+
+/// `Path<i64>`, with a refusal that a person can read.
+struct Id(i64);
+
+impl<S: Send + Sync> FromRequestParts<S> for Id {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Failure> {
+        let reason = "That is not a product's id. An id is a whole number that fits in 64 bits, such as 1.";
+        match Path::from_request_parts(parts, state).await {
+            Ok(Path(id)) => Ok(Self(id)),
+            Err(_) => Err(Failure(StatusCode::BAD_REQUEST, reason.into())),
+        }
+    }
 }
 
 async fn list<S: Store>(State(store): State<S>) -> Result<Json<Vec<Product>>, Failure> {
     Ok(Json(store.list().await?))
 }
 
-async fn show<S: Store>(State(store): State<S>, Path(id): Path<i64>) -> Result<Response, Failure> {
+async fn show<S: Store>(State(store): State<S>, Id(id): Id) -> Result<Response, Failure> {
     Ok(tagged(StatusCode::OK, store.find(id).await?))
 }
 
 async fn edit<S: Store>(
     State(store): State<S>,
-    Path(id): Path<i64>,
+    Id(id): Id,
     headers: HeaderMap,
     Json(edit): Json<Edit>,
 ) -> Result<Response, Failure> {
@@ -43,7 +60,7 @@ async fn edit<S: Store>(
 
 async fn remove<S: Store>(
     State(store): State<S>,
-    Path(id): Path<i64>,
+    Id(id): Id,
     headers: HeaderMap,
 ) -> Result<Response, Failure> {
     match store.remove(id, Expected::if_match(&headers)?).await {
@@ -78,7 +95,7 @@ fn tagged(status: StatusCode, product: Product) -> Response {
         .into_response()
 }
 
-struct Failure(StatusCode, String);
+pub struct Failure(StatusCode, String);
 
 impl From<IfMatchError> for Failure {
     fn from(error: IfMatchError) -> Self {
@@ -88,11 +105,33 @@ impl From<IfMatchError> for Failure {
 
 impl From<anyhow::Error> for Failure {
     fn from(error: anyhow::Error) -> Self {
-        if let Some(Error::NotFound { .. }) = error.downcast_ref() {
-            return Self(StatusCode::NOT_FOUND, "There is no such product. It may have been deleted.".into());
+        let (status, reason) = match error.downcast_ref() {
+            Some(Error::NotFound { .. }) => {
+                (StatusCode::NOT_FOUND, "There is no such product. It may have been deleted.")
+            }
+            Some(Error::OutcomeUnknown(_)) => (
+                StatusCode::BAD_GATEWAY,
+                "The database's reply was lost, so the change may or may not be stored. It is safe to try again.",
+            ),
+            Some(error) if is_locked(error) => (
+                StatusCode::SERVICE_UNAVAILABLE,
+                "Someone else has locked the database. Nothing was changed; try again in a moment.",
+            ),
+            _ => (StatusCode::INTERNAL_SERVER_ERROR, "The database failed. Nothing was changed."),
+        };
+        if status.is_server_error() {
+            eprintln!("{error:#}");
         }
-        eprintln!("{error:#}");
-        Self(StatusCode::INTERNAL_SERVER_ERROR, "The database failed.".into())
+        Self(status, reason.into())
+    }
+}
+
+fn is_locked(error: &Error) -> bool {
+    match error {
+        Error::LockUnavailable(_) | Error::Conflict(_) | Error::RetriesExhausted { .. } => true,
+        // The reads are plain Diesel, which drops the error numbers of MySQL and MariaDB.
+        Error::Database(source) => source.to_string().contains("Lock wait timeout"),
+        _ => false,
     }
 }
 

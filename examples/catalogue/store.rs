@@ -1,5 +1,7 @@
 //! The model, and the pool that holds it.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use diesel::prelude::{AsChangeset, ConnectionError, QueryDsl, Queryable, Selectable};
 use diesel_async::pooled_connection::deadpool::Pool;
@@ -12,7 +14,7 @@ use diesel_async::{
 use diesel_lock::migration::{Database, Migration};
 use diesel_lock::prelude::*;
 use diesel_lock::schema::Problem;
-use diesel_lock::{Error, Expected};
+use diesel_lock::{Error, Expected, Policy};
 use serde::{Deserialize, Serialize};
 
 diesel::table! {
@@ -37,7 +39,7 @@ pub struct Product {
     version: i64,
 }
 
-#[derive(AsChangeset, Deserialize)]
+#[derive(AsChangeset, Clone, Deserialize)]
 #[diesel(table_name = product)]
 #[serde(deny_unknown_fields)]
 pub struct Edit {
@@ -46,12 +48,35 @@ pub struct Edit {
     pub stock: Option<i32>,
 }
 
-const TABLE: &str = "
-    CREATE TABLE product (id BIGINT PRIMARY KEY, name TEXT NOT NULL, description TEXT NOT NULL, stock INTEGER NOT NULL);
+/// The editor leaves the category alone, so the model need not know of it.
+const TABLES: &str = "
+    CREATE TABLE product_category (id BIGINT PRIMARY KEY, name TEXT NOT NULL);
+    CREATE TABLE product (
+        id BIGINT PRIMARY KEY,
+        category_id BIGINT NOT NULL,
+        name TEXT NOT NULL,
+        description TEXT NOT NULL,
+        stock INTEGER NOT NULL CHECK (stock >= 0),
+        FOREIGN KEY (category_id) REFERENCES product_category (id)
+    );
+    INSERT INTO product_category VALUES (1, 'Brewing'), (2, 'Drinking');
     INSERT INTO product VALUES
-        (1, 'Teapot', 'Cast iron, one litre.', 12),
-        (2, 'Kettle', 'Whistles when it boils.', 4),
-        (3, 'Mug', 'Stoneware, glazed in blue.', 40)";
+        (1, 1, 'Teapot', 'Cast iron, one litre.', 12),
+        (2, 1, 'Kettle', 'Whistles when it boils.', 4),
+        (3, 2, 'Mug', 'Stoneware, glazed in blue.', 40)";
+
+/// A person is waiting for each write, and the default wait for SQLite's lock is 30 seconds.
+fn impatient() -> Policy {
+    Policy::new().lock_timeout(Duration::from_secs(5))
+}
+
+/// Gets a stale error past a transaction's retries, which are no use for a version that the client has chosen.
+fn unretried<T>(result: Result<T, Error>) -> Result<Result<T, Error>, Error> {
+    match result {
+        Err(stale @ Error::Stale { .. }) => Ok(Err(stale)),
+        other => other.map(Ok),
+    }
+}
 
 /// What the handlers need of a pool. An application with one database would make these calls directly.
 pub trait Store: Clone + Send + Sync + 'static {
@@ -67,7 +92,7 @@ macro_rules! stores {
         pub type $database = Pool<$connection>;
 
         impl Store for $database {
-            /// Creates the table on the first start, and refuses one that does not suit the model.
+            /// Creates the tables on the first start, and refuses a `product` that does not suit the model.
             async fn open(url: &str) -> Result<Self> {
                 let mut config = ManagerConfig::default();
                 config.custom_setup = Box::new(|url| {
@@ -80,7 +105,7 @@ macro_rules! stores {
                 let pool = Pool::builder(AsyncDieselConnectionManager::new_with_config(url, config)).build()?;
                 let conn: &mut $connection = &mut *pool.get().await?;
                 if Product::check_schema_async(conn).await?.problems().any(|it| *it == Problem::MissingTable) {
-                    conn.batch_execute(TABLE).await?;
+                    conn.batch_execute(TABLES).await?;
                     conn.batch_execute(&Migration::new("product").scripts(Database::$database)?.up).await?;
                 }
                 Product::check_schema_async(conn).await?.into_result()?;
@@ -88,7 +113,7 @@ macro_rules! stores {
             }
 
             async fn list(&self) -> Result<Vec<Product>> {
-                Ok(product::table.order(product::id).load(&mut self.get().await?).await?)
+                Ok(product::table.order(product::id).load(&mut self.get().await?).await.map_err(Error::from)?)
             }
 
             async fn find(&self, id: i64) -> Result<Product> {
@@ -96,19 +121,26 @@ macro_rules! stores {
             }
 
             async fn edit(&self, id: i64, at: Expected, edit: Edit) -> Result<Product> {
-                Ok(Product::patch_async(&mut *self.get().await?, id, at, edit).await?)
+                let patch = async move |conn: &mut $connection| {
+                    unretried(Product::patch_async(conn, id, at, edit).await)
+                };
+                Ok(impatient().transaction_async(&mut *self.get().await?, patch).await??)
             }
 
             async fn remove(&self, id: i64, at: Expected) -> Result<()> {
-                Ok(Product::delete_version_async(&mut *self.get().await?, id, at).await?)
+                let delete = async move |conn: &mut $connection| {
+                    unretried(Product::delete_version_async(conn, id, at).await)
+                };
+                Ok(impatient().transaction_async(&mut *self.get().await?, delete).await??)
             }
         }
     )*};
 }
 
 stores! {
-    Sqlite: SyncConnectionWrapper<diesel::SqliteConnection>, "PRAGMA busy_timeout = 5000; PRAGMA journal_mode = WAL";
+    Sqlite: SyncConnectionWrapper<diesel::SqliteConnection>,
+        "PRAGMA busy_timeout = 1000; PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON";
     Postgres: AsyncPgConnection, "SET lock_timeout = '5s'";
-    Mysql: AsyncMysqlConnection, "SET innodb_lock_wait_timeout = 5";
-    Mariadb: AsyncMariadbConnection, "SET innodb_lock_wait_timeout = 5";
+    Mysql: AsyncMysqlConnection, "SET innodb_lock_wait_timeout = 5, lock_wait_timeout = 5";
+    Mariadb: AsyncMariadbConnection, "SET innodb_lock_wait_timeout = 5, lock_wait_timeout = 5";
 }
