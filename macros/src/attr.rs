@@ -2,7 +2,7 @@
 
 use syn::meta::ParseNestedMeta;
 use syn::punctuated::Punctuated;
-use syn::{Attribute, Error, Ident, LitInt, Meta, Path, Result, Token};
+use syn::{Attribute, Error, Ident, LitInt, LitStr, Meta, Path, Result, Token};
 
 use crate::Errors;
 
@@ -12,8 +12,10 @@ pub struct Options {
     pub strategy: Option<Ident>,
     pub compare: Option<Path>,
     pub retries: Option<u32>,
+    pub deadline_ms: Option<u32>,
     pub max_backoff_ms: Option<u32>,
     pub lock_timeout_ms: Option<u32>,
+    pub fold_triggers: Option<Vec<LitStr>>,
     pub runtime: Option<Path>,
 }
 
@@ -49,14 +51,17 @@ impl Options {
             },
             "compare" => once(&mut self.compare, flag(meta, key)?.clone().into(), key),
             "retries" => once(&mut self.retries, number(meta, key)?, key),
+            "deadline_ms" => once(&mut self.deadline_ms, number(meta, key)?, key),
             "max_backoff_ms" => once(&mut self.max_backoff_ms, number(meta, key)?, key),
             "lock_timeout_ms" => once(&mut self.lock_timeout_ms, number(meta, key)?, key),
+            "fold_triggers" => once(&mut self.fold_triggers, names(meta, key)?, key),
             "crate" => once(&mut self.runtime, meta.value()?.call(Path::parse_mod_style)?, key),
             _ => Err(Error::new_spanned(
                 key,
                 format!(
                     "unknown option `{key}`; use `optimistic`, `pessimistic`, `adaptive`, `compare`, \
-                     `retries = 5`, `max_backoff_ms = 100`, `lock_timeout_ms = 250` or `crate = path`"
+                     `retries = 5`, `deadline_ms = 5000`, `max_backoff_ms = 100`, `lock_timeout_ms = 250`, \
+                     `fold_triggers(\"name\")` or `crate = path`"
                 ),
             )),
         }
@@ -84,6 +89,17 @@ fn number(meta: &ParseNestedMeta, key: &Ident) -> Result<u32> {
     // A suffix is refused because `5s` would silently mean five milliseconds.
     let literal = value.parse::<LitInt>().ok().filter(|literal| literal.suffix().is_empty());
     literal.and_then(|literal| literal.base10_parse().ok()).ok_or(invalid)
+}
+
+fn names(meta: &ParseNestedMeta, key: &Ident) -> Result<Vec<LitStr>> {
+    let parse = || {
+        let list;
+        syn::parenthesized!(list in meta.input);
+        Punctuated::<LitStr, Token![,]>::parse_terminated(&list)
+    };
+    let names = parse().ok().filter(|names| !names.is_empty());
+    let usage = format!("`{key}` takes a list of names in quotes: write `{key}(\"first\", \"second\")`");
+    names.map(Vec::from_iter).ok_or_else(|| Error::new_spanned(key, usage))
 }
 
 /// What one of our attributes says that a field is.

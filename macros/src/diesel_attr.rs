@@ -15,6 +15,7 @@ pub struct Diesel {
     pub primary_key: Option<Vec<Ident>>,
     pub column_name: Option<Ident>,
     pub serialize_as: Option<Type>,
+    pub deserialize_as: Option<Type>,
     pub treat_none_as_null: Option<bool>,
     pub embed: Option<Ident>,
     pub skip_update: Option<Ident>,
@@ -67,6 +68,7 @@ impl Diesel {
             }
             "column_name" => self.column_name = Some(value::<ColumnName>(input)?.0),
             "serialize_as" => self.serialize_as = Some(value(input)?),
+            "deserialize_as" => self.deserialize_as = Some(value(input)?),
             "treat_none_as_null" => self.treat_none_as_null = Some(value::<LitBool>(input)?.value),
             "embed" => self.embed = Some(key),
             "skip_update" => self.skip_update = Some(key),
@@ -77,7 +79,7 @@ impl Diesel {
                 self.select_expression = Some(key);
             }
             "base_query" => drop(value::<Expr>(input)?),
-            "deserialize_as" | "sql_type" | "select_expression_type" | "base_query_type" => {
+            "sql_type" | "select_expression_type" | "base_query_type" => {
                 value::<Type>(input)?;
             }
             _ => {}

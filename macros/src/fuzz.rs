@@ -23,6 +23,8 @@ const KEYS: &[&str] = &[
     "adaptive",
     "compare",
     "retries",
+    "deadline_ms",
+    "fold_triggers",
     "max_backoff_ms",
     "lock_timeout_ms",
     "crate",

@@ -3,7 +3,7 @@
 use std::error::Error as StdError;
 use std::ops::Deref;
 
-use diesel::result::{DatabaseErrorKind, Error as DieselError};
+use diesel::result::{DatabaseErrorInformation, DatabaseErrorKind, Error as DieselError, SqlState};
 
 use crate::error::Outdated;
 use crate::{Error, Tag};
@@ -45,6 +45,58 @@ pub(crate) fn has_state(error: &DieselError, prefix: &str) -> bool {
 
 pub(crate) fn database_error(kind: DatabaseErrorKind, message: impl Into<String>) -> DieselError {
     DieselError::DatabaseError(kind, Box::new(message.into()))
+}
+
+/// A note of ours on a database's error. It travels as the error's hint, where it survives any conversion.
+#[derive(Clone, Copy)]
+pub(crate) enum Mark {
+    /// A call of ours has given up after this error.
+    Final,
+    /// Only a message was visible, and it may be that of the caller's own refusal.
+    Guessed,
+}
+
+impl Mark {
+    fn hint(self) -> &'static str {
+        match self {
+            Self::Final => "diesel-lock has stopped waiting and retrying.",
+            Self::Guessed => "diesel-lock saw only the message of this error.",
+        }
+    }
+
+    pub fn put_on(self, error: DieselError) -> DieselError {
+        match error {
+            DieselError::DatabaseError(kind, details) => {
+                DieselError::DatabaseError(kind, Box::new(Marked(details, self)))
+            }
+            other => other,
+        }
+    }
+
+    pub fn is_on(self, error: &DieselError) -> bool {
+        matches!(error, DieselError::DatabaseError(_, details) if details.hint() == Some(self.hint()))
+    }
+}
+
+struct Marked(Box<dyn DatabaseErrorInformation + Send + Sync>, Mark);
+
+macro_rules! pass_on {
+    ($($method:ident: $output:ty),*) => {$(
+        fn $method(&self) -> $output {
+            self.0.$method()
+        }
+    )*};
+}
+
+impl DatabaseErrorInformation for Marked {
+    pass_on! {
+        message: &str, details: Option<&str>, table_name: Option<&str>, column_name: Option<&str>,
+        constraint_name: Option<&str>, statement_position: Option<i32>, sqlstate: Option<SqlState>
+    }
+
+    fn hint(&self) -> Option<&str> {
+        Some(self.1.hint())
+    }
 }
 
 const SQLITE_BUSY: [&str; 3] =
@@ -110,25 +162,23 @@ pub(crate) fn refusal() -> Error {
 
 /// An error of ours that is rolled back and retried as the caller's `error` should be.
 pub(crate) fn stand_in(error: Option<&(dyn StdError + 'static)>) -> Error {
-    let (mut next, mut outer) = (error, None);
+    let (mut next, mut tags) = (error, <(Tag, Tag)>::default());
     while let Some(error) = next {
-        // A call of ours that gives this error has already waited as long as it was told to.
-        let waited = || outer.is_some_and(|outer| format!("{outer:?}").contains("LockUnavailable("));
+        if let Some(Error::Stale { expected, found, .. }) = error.downcast_ref() {
+            tags = (expected.clone(), found.clone());
+        }
         if let Some(Error::OutcomeUnknown(_)) = error.downcast_ref() {
             return refusal();
         } else if let Some(&copy) = error.downcast_ref::<Outdated>() {
-            return Error::Stale {
-                table: "",
-                expected: Tag::default(),
-                found: Tag::default(),
-                batch: Vec::new(),
-                copy,
-            };
+            let stale =
+                Error::Stale { table: copy.table, expected: tags.0, found: tags.1, batch: Vec::new(), copy };
+            return if copy.is_final { refusal() } else { stale };
         } else if let Some(diesel @ DieselError::DatabaseError(kind, details)) = error.downcast_ref() {
+            let copy = database_error(*kind, details.message());
             return match of_diesel(diesel) {
-                Some(Cause::Conflict) => Error::conflict(database_error(*kind, "")),
-                _ if waited() => refusal(),
-                _ => database_error(*kind, details.message()).into(),
+                _ if Mark::Final.is_on(diesel) => refusal(),
+                Some(Cause::Conflict) => Error::conflict(copy),
+                _ => copy.into(),
             };
         } else if let Some(Error::Database(source)) = error.downcast_ref() {
             next = Some(source);
@@ -137,7 +187,6 @@ pub(crate) fn stand_in(error: Option<&(dyn StdError + 'static)>) -> Error {
         } else {
             return behind_transparent(error);
         }
-        outer = Some(error);
     }
     refusal()
 }
@@ -146,12 +195,16 @@ pub(crate) fn stand_in(error: Option<&(dyn StdError + 'static)>) -> Error {
 /// shows its kind, or through `anyhow::Error` the bare message.
 fn behind_transparent(error: &dyn StdError) -> Error {
     let (debug, message) = (format!("{error:?}"), error.to_string());
-    let hidden = debug.contains("DatabaseError(Unknown,") || debug.contains(&format!("({message}"));
+    let shown = debug.contains("DatabaseError(Unknown,");
+    let hidden = shown || debug.contains(&format!("({message}"));
     let deadlock = hidden && POSTGRES_DEADLOCK.iter().any(|text| message.ends_with(text));
+    let copy = database_error(DatabaseErrorKind::Unknown, message);
     if deadlock || debug.contains("DatabaseError(SerializationFailure,") {
-        Error::conflict(database_error(DatabaseErrorKind::Unknown, ""))
+        Error::conflict(copy)
+    } else if shown {
+        copy.into()
     } else if hidden {
-        database_error(DatabaseErrorKind::Unknown, message).into()
+        Mark::Guessed.put_on(copy).into()
     } else {
         refusal()
     }

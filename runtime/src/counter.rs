@@ -35,7 +35,7 @@ impl<T: FromSql<ST, DB>, ST: SingleValue, DB: Backend> Queryable<ST, DB> for Cou
     type Row = T;
 
     fn build(value: T) -> deserialize::Result<Self> {
-        Ok(Self { value, stamp: fastrand::u64(1..) })
+        Ok(Self { value, stamp: crate::random::generator().u64(1..) })
     }
 }
 

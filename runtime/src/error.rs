@@ -1,11 +1,12 @@
 //! The one error type.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::hash::Hash;
 
 use diesel::result::{DatabaseErrorKind, Error as DieselError};
 
 use crate::Tag;
-use crate::cause::{self, Cause};
+use crate::cause::{self, Cause, Mark};
+use crate::model::change::hash;
 
 /// Why a call failed. Except for [`Error::OutcomeUnknown`], nothing of the call is stored. Only a named lock's
 /// `run` can fail after its closure has committed transactions, and those stand.
@@ -43,11 +44,13 @@ pub enum Error {
     LockUnavailable(DieselError),
     /// A deadlock or a serialization failure: the whole transaction must be run again.
     Conflict(DieselError),
-    /// Every attempt met a stale version or a conflict.
+    /// Every attempt met a stale version or a conflict, until the retries were used up or the deadline had passed.
     #[non_exhaustive]
     RetriesExhausted {
         /// How often the call was tried.
         attempts: u32,
+        /// What the last attempt failed with. It is also this error's source.
+        last: Box<Error>,
     },
     /// The write was sent and may or may not be stored. It is never retried.
     OutcomeUnknown(DieselError),
@@ -67,6 +70,15 @@ pub enum Error {
         /// The column that may not be changed in this way.
         column: &'static str,
     },
+    /// A closure changed a field in its struct, and its own statements or their triggers changed the same field in the
+    /// database. Saving the struct would have undone that.
+    #[non_exhaustive]
+    WrittenTwice {
+        /// The row's table.
+        table: &'static str,
+        /// The field that was changed in both ways.
+        field: &'static str,
+    },
     /// A filter or a key that should choose one row matches several.
     #[non_exhaustive]
     Ambiguous {
@@ -81,6 +93,14 @@ pub enum Error {
     },
     /// The amount to add or take is below zero, or not a number.
     NegativeAmount,
+    /// The amount to add or take has more decimal places than its column keeps.
+    #[non_exhaustive]
+    InexactAmount {
+        /// The row's table.
+        table: &'static str,
+        /// The column that would have rounded the result.
+        column: &'static str,
+    },
     /// Someone else held a named lock for longer than the call would wait.
     Busy,
     /// Someone else may have the named lock by now. Transactions that its guard has committed stay committed.
@@ -105,7 +125,8 @@ pub struct Rejection {
     pub position: usize,
     /// The version that the caller held.
     pub expected: Tag,
-    /// The version that is stored, or `None` if the row does not exist.
+    /// The version that is stored, or `None` if the row does not exist. It equals `expected` if a trigger or a row
+    /// policy kept the row from being deleted.
     pub found: Option<Tag>,
 }
 
@@ -113,7 +134,12 @@ pub struct Rejection {
 /// it is read afresh. It is the source of a stale error, which is all that `#[error(transparent)]` lets through.
 #[derive(Clone, Copy, Default, PartialEq, Eq, thiserror::Error)]
 #[error("the copy of the row is outdated")]
-pub struct Outdated(pub(crate) Option<u64>);
+pub struct Outdated {
+    pub(crate) table: &'static str,
+    pub(crate) hash: Option<u64>,
+    /// Whether a retry wrapper has given up on it.
+    pub(crate) is_final: bool,
+}
 
 impl std::fmt::Debug for Outdated {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -123,16 +149,33 @@ impl std::fmt::Debug for Outdated {
 
 impl Error {
     pub(crate) fn stale(table: &'static str, expected: Tag, found: Tag) -> Self {
-        Self::Stale { table, expected, found, batch: Vec::new(), copy: Outdated(None) }
+        Self::Stale {
+            table,
+            expected,
+            found,
+            batch: Vec::new(),
+            copy: Outdated { table, ..Outdated::default() },
+        }
     }
 
     /// Notes which row a stale error is about.
     pub(crate) fn about(mut self, id: &impl Hash) -> Self {
         if let Self::Stale { table, expected, copy, .. } = &mut self {
-            let hash = || BuildHasherDefault::<DefaultHasher>::new().hash_one((&table, id, &expected));
-            *copy = Outdated((!expected.is_empty()).then(hash));
+            copy.hash = (!expected.is_empty()).then(|| hash((&table, id, &expected)));
         }
         self
+    }
+
+    /// Notes that we have waited or retried for as long as we were told to, so that no outer wrapper starts over.
+    pub(crate) fn into_final(mut self) -> Self {
+        if let Self::Stale { copy, .. } = &mut self {
+            copy.is_final = true;
+        }
+        match self {
+            Self::Conflict(source) => Self::Conflict(Mark::Final.put_on(source)),
+            Self::LockUnavailable(source) => Self::LockUnavailable(Mark::Final.put_on(source)),
+            other => other,
+        }
     }
 
     pub(crate) fn not_found(table: &'static str) -> Self {
@@ -141,7 +184,9 @@ impl Error {
 
     pub(crate) fn rejected(table: &'static str, batch: Vec<Rejection>) -> Self {
         match batch.iter().find_map(|row| Some((row.expected.clone(), row.found.clone()?))) {
-            Some((expected, found)) => Self::Stale { table, expected, found, batch, copy: Outdated(None) },
+            Some((expected, found)) => {
+                Self::Stale { table, expected, found, batch, copy: Outdated { table, ..Outdated::default() } }
+            }
             None => Self::NotFound { table: Some(table), batch },
         }
     }
@@ -200,6 +245,13 @@ impl std::fmt::Display for Error {
                 batch.len(),
                 batch[0].position
             ),
+            Self::Stale { table, expected, found, batch, .. } if !batch.is_empty() && expected == found => write!(
+                f,
+                "a trigger or a row policy of `{table}` kept a row of the batch from being written, so none was; \
+                 leave out the {} rejected rows, the first at position {}",
+                batch.len(),
+                batch[0].position
+            ),
             Self::Stale { table, batch, .. } if !batch.is_empty() => {
                 let missing = batch.iter().filter(|row| row.found.is_none()).count();
                 let stale = batch.len() - missing;
@@ -229,10 +281,17 @@ impl std::fmt::Display for Error {
             Self::Conflict(_) => f.write_str(
                 "the transaction collided with another and must be run again; `diesel_lock::transaction` does that",
             ),
-            Self::RetriesExhausted { attempts } => write!(
-                f,
-                "all {attempts} attempts collided with other writers; allow more retries or lock the row"
-            ),
+            Self::RetriesExhausted { attempts, last } => {
+                let cause = match &**last {
+                    Self::Stale { table, .. } => format!("a changed row of `{table}`"),
+                    other => std::error::Error::source(other).map_or_else(String::new, ToString::to_string),
+                };
+                write!(
+                    f,
+                    "all {attempts} attempts collided with other writers (the last cause: {cause}); lock the rows \
+                     first and in one order, or allow more retries and time"
+                )
+            }
             Self::OutcomeUnknown(_) => {
                 f.write_str("the write may or may not be stored; repeat it only under a unique id or the same version")
             }
@@ -247,6 +306,15 @@ impl std::fmt::Display for Error {
                 f,
                 "`{table}.{column}` may not be changed by this call; leave keys and versions alone, change \
                  counters with `add` and `take`, and pass the version of each group that you change"
+            ),
+            Self::WrittenTwice { table, field } => write!(
+                f,
+                "the closure's own statements, or their triggers, changed `{field}` of its row in `{table}`, and \
+                 saving the struct would undo that; change the field in only one of the two ways"
+            ),
+            Self::InexactAmount { table, column } => write!(
+                f,
+                "`{table}.{column}` cannot hold all the decimal places of the amount; round the amount first"
             ),
             Self::Ambiguous { table } => write!(
                 f,
@@ -274,6 +342,7 @@ impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
         match self {
             Self::Stale { copy, .. } => Some(copy),
+            Self::RetriesExhausted { last, .. } => Some(&**last),
             Self::LockUnavailable(source) | Self::Conflict(source) | Self::OutcomeUnknown(source) => {
                 Some(source)
             }

@@ -52,6 +52,7 @@ mod observe;
 mod ops;
 #[cfg(any(feature = "r2d2", feature = "deadpool", feature = "bb8", feature = "named"))]
 mod pool;
+mod random;
 mod retry;
 pub mod schema;
 mod session;
@@ -65,7 +66,8 @@ mod version;
 /// |---|---|---|
 /// | `#[lock(optimistic)]`, `pessimistic`, `adaptive` | the struct | The [`Strategy`] of `modify`. A pessimistic model may have no version. |
 /// | `#[lock(compare)]` | the struct | There is no version, and saves compare the old values. |
-/// | `#[lock(retries = 5, max_backoff_ms = 20, lock_timeout_ms = 250)]` | the struct | The model's [`Policy`]. |
+/// | `#[lock(retries = 5, deadline_ms = 5000, max_backoff_ms = 20, lock_timeout_ms = 250)]` | the struct | The model's [`Policy`]. |
+/// | `#[lock(fold_triggers("name"))]` | the struct | Triggers that may see only the last of the changes that a combiner commits together. |
 /// | `#[lock(crate = path)]` | the struct | Where this crate is, if it is renamed. |
 /// | `#[version]` | a field | The row's [`Version`], if the field is not named `version`. |
 /// | `#[version(of(a, b))]` | a field | The version of those fields. |
@@ -128,9 +130,10 @@ pub mod __private {
 
     pub use crate::api::policy::Settings;
     pub use crate::counter::stamp;
-    pub use crate::model::bind::{Bind, Probe, ProbeDefaults, absent, fits, store};
+    pub use crate::model::bind::{Bind, absent, fits, store};
     pub use crate::model::embed::Embed;
     pub use crate::model::layout::{DataField, EMBEDDED, KeyColumn, Layout, TableName, VersionColumn};
+    pub use crate::model::probe::{Probe, ProbeDefaults, Shown};
     pub use crate::model::{Binds, Compare, Id};
     pub use crate::sql::Node;
     pub use crate::{Backend, Checked, Diff, HasVersion, Strategy, Version, Versioned};

@@ -71,13 +71,35 @@ pub(crate) fn strategy_switch(table: &'static str, to: &'static str) {
     tracing::debug!(target: "diesel_lock", to, "a row changed its strategy");
 }
 
-/// Notes that the changes of `size` callers went into one write.
+/// Notes that the changes of `size` callers went into one commit.
 #[cfg(any(feature = "r2d2", feature = "deadpool", feature = "bb8"))]
 pub(crate) fn combiner_batch(table: &'static str, size: usize) {
     #[cfg(feature = "metrics")]
     metrics::histogram!("diesel_lock_combiner_batch_size", "table" => table).record(size as f64);
     #[cfg(feature = "tracing")]
     tracing::debug!(target: "diesel_lock", size, "changes were combined into one write");
+}
+
+/// Notes that a combiner wrote a change before the next one of its row, and could not fold the two.
+#[cfg(any(feature = "r2d2", feature = "deadpool", feature = "bb8"))]
+pub(crate) fn unfolded(table: &'static str, reason: &crate::schema::Unfoldable) {
+    use crate::schema::Unfoldable::*;
+    let reason = match reason {
+        Trigger(_) => "trigger",
+        HiddenTriggers(_) => "hidden_triggers",
+        NotPlainTable => "not_plain_table",
+        SelectExpression => "select_expression",
+        Version => "version",
+        Generated(_) => "generated",
+        Constraint(_) => "constraint",
+        FieldType(_) => "field_type",
+        Insert(_) => "insert",
+    };
+    #[cfg(feature = "metrics")]
+    metrics::counter!("diesel_lock_combiner_unfolded_total", "table" => table, "reason" => reason)
+        .increment(1);
+    #[cfg(feature = "tracing")]
+    tracing::debug!(target: "diesel_lock", reason, "a change could not be folded");
 }
 
 /// The metrics that every call reports. The macros would allocate and hash their keys each time, even with no

@@ -1,5 +1,7 @@
 //! The user's own connection pool, for the parts that work in the background.
 
+use std::time::Duration;
+
 use crate::driver::{Driver, Reply};
 use crate::{Backend, Error};
 
@@ -16,11 +18,26 @@ pub trait Pool: Clone + Send + Sync + 'static {
     /// Whether checkouts and statements block the thread.
     #[doc(hidden)]
     const BLOCKING: bool = false;
+    /// Fails with `Exhausted` if every connection is still in use after `patience`. The pool's own timeouts apply too.
     #[doc(hidden)]
-    fn checkout(&self) -> Reply<'_, Result<Self::Driver, Error>>;
+    fn checkout(&self, patience: Option<Duration>) -> Reply<'_, Result<Self::Driver, Error>>;
+    /// Whether a task that is spawned now runs on a runtime with only one thread.
+    #[doc(hidden)]
+    fn is_single_threaded() -> bool {
+        #[cfg(any(feature = "deadpool", feature = "bb8"))]
+        if let (false, Ok(runtime)) = (Self::BLOCKING, tokio::runtime::Handle::try_current()) {
+            return runtime.runtime_flavor() == tokio::runtime::RuntimeFlavor::CurrentThread;
+        }
+        false
+    }
     #[doc(hidden)]
     fn spawn(task: impl Future<Output = ()> + Send + 'static) -> Result<(), Error>;
 }
+
+#[cfg(any(feature = "r2d2", feature = "deadpool", feature = "bb8"))]
+#[derive(Debug, thiserror::Error)]
+#[error("every connection of the pool stayed in use; do not hold one while you call a combiner")]
+pub(crate) struct Exhausted;
 
 #[cfg(feature = "r2d2")]
 impl<Manager: diesel::r2d2::ManageConnection<Connection: crate::LockConnection>> Pool
@@ -30,10 +47,13 @@ impl<Manager: diesel::r2d2::ManageConnection<Connection: crate::LockConnection>>
     type Driver = crate::driver::blocking::Blocking<diesel::r2d2::PooledConnection<Manager>>;
     const BLOCKING: bool = true;
 
-    fn checkout(&self) -> Reply<'_, Result<Self::Driver, Error>> {
-        Reply::Ready(
-            self.get().map(crate::driver::blocking::Blocking).map_err(|error| Error::Pool(error.into())),
-        )
+    fn checkout(&self, patience: Option<Duration>) -> Reply<'_, Result<Self::Driver, Error>> {
+        let is_full = self.state().connections == self.max_size();
+        let conn = match patience.filter(|&patience| is_full && patience < self.connection_timeout()) {
+            Some(patience) => self.get_timeout(patience).map_err(|_| Error::Pool(Exhausted.into())),
+            None => self.get().map_err(|error| Error::Pool(error.into())),
+        };
+        Reply::Ready(conn.map(crate::driver::blocking::Blocking))
     }
 
     fn spawn(task: impl Future<Output = ()> + Send + 'static) -> Result<(), Error> {
@@ -54,6 +74,27 @@ fn spawn_on_tokio(task: impl Future<Output = ()> + Send + 'static) -> Result<(),
     Ok(())
 }
 
+/// Awaits a checkout. One that is slow because it opens a connection is left to finish.
+#[cfg(any(feature = "deadpool", feature = "bb8"))]
+async fn await_checkout<C, E: std::error::Error + Send + Sync + 'static>(
+    checkout: impl Future<Output = Result<C, E>>,
+    patience: Option<Duration>,
+    is_full: impl Fn() -> bool,
+) -> Result<C, Error> {
+    let mut checkout = std::pin::pin!(checkout);
+    let conn = match patience {
+        None => checkout.await,
+        Some(patience) => loop {
+            match tokio::time::timeout(patience, &mut checkout).await {
+                Ok(conn) => break conn,
+                Err(_) if is_full() => return Err(Error::Pool(Exhausted.into())),
+                Err(_) => {}
+            }
+        },
+    };
+    conn.map_err(|error| Error::Pool(error.into()))
+}
+
 #[cfg(feature = "bb8")]
 impl<Manager> Pool for bb8::Pool<Manager>
 where
@@ -62,9 +103,10 @@ where
     type Backend = <Manager::Connection as diesel_async::AsyncConnectionCore>::Backend;
     type Driver = crate::driver::asynchronous::Async<bb8::PooledConnection<'static, Manager>>;
 
-    fn checkout(&self) -> Reply<'_, Result<Self::Driver, Error>> {
-        Reply::Pending(Box::pin(async {
-            self.get_owned().await.map(Self::Driver::pooled).map_err(|error| Error::Pool(error.into()))
+    fn checkout(&self, patience: Option<Duration>) -> Reply<'_, Result<Self::Driver, Error>> {
+        Reply::Pending(Box::pin(async move {
+            let is_full = || self.state().connections == self.config().max_size;
+            await_checkout(self.get_owned(), patience, is_full).await.map(Self::Driver::pooled)
         }))
     }
 
@@ -126,12 +168,10 @@ mod dead {
         type Backend = <M::Type as AsyncConnectionCore>::Backend;
         type Driver = Async<Checkout<M>>;
 
-        fn checkout(&self) -> Reply<'_, Result<Self::Driver, Error>> {
-            Reply::Pending(Box::pin(async {
-                self.get()
-                    .await
-                    .map(|conn| Async::pooled(conn.into()))
-                    .map_err(|error| Error::Pool(error.into()))
+        fn checkout(&self, patience: Option<Duration>) -> Reply<'_, Result<Self::Driver, Error>> {
+            Reply::Pending(Box::pin(async move {
+                let is_full = || self.status().size >= self.status().max_size;
+                await_checkout(self.get(), patience, is_full).await.map(|conn| Async::pooled(conn.into()))
             }))
         }
 

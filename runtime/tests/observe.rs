@@ -9,6 +9,7 @@ use diesel::prelude::*;
 use diesel::r2d2::{ConnectionManager, Pool};
 use diesel_lock::Combiner;
 use diesel_lock::prelude::*;
+use futures_lite::future::{block_on, poll_once};
 use metrics_util::debugging::{DebugValue, DebuggingRecorder};
 
 table! {
@@ -44,7 +45,8 @@ fn work() {
     conn.transaction(|conn| Account::find_for_update(conn, "secret key")).unwrap();
     for _ in 0..3 {
         // This fails while the call holds the lock.
-        Account::modify(conn, "secret key", |_| {
+        Account::modify(conn, "secret key", |account| {
+            account.owner.push('?');
             drop(other.batch_execute("UPDATE account SET version = version + 1"))
         })
         .unwrap();
@@ -53,6 +55,23 @@ fn work() {
     let combiner = Combiner::<Account, _>::new(pool).unwrap();
     combiner.modify("secret key", |account| account.owner.push('!')).unwrap();
     combiner.shutdown();
+}
+
+/// Four combined calls on a table whose trigger must see each. The pool is empty until all have arrived.
+fn work_that_cannot_fold() {
+    let pool =
+        Pool::builder().max_size(1).build(ConnectionManager::<SqliteConnection>::new(":memory:")).unwrap();
+    let mut held = pool.get().unwrap();
+    held.batch_execute(
+        "CREATE TABLE account (id TEXT PRIMARY KEY, owner TEXT, version BIGINT); INSERT INTO account VALUES ('', '', 1);
+        CREATE TRIGGER t BEFORE UPDATE ON account BEGIN SELECT RAISE(ABORT, 'too long') WHERE length(NEW.owner) > 9; END",
+    )
+    .unwrap();
+    let combiner = Combiner::<Account, _>::new(pool).unwrap();
+    let mut calls = [(); 4].map(|()| Box::pin(combiner.modify_async("", |account| account.owner.push('!'))));
+    assert!(calls.iter_mut().all(|call| block_on(poll_once(call)).is_none()));
+    drop(held);
+    assert!(calls.into_iter().all(|call| block_on(call).is_ok()));
 }
 
 /// One test, because a process has one subscriber and one recorder.
@@ -96,4 +115,11 @@ fn calls_are_reported_by_table_and_without_row_values() {
     assert_eq!(total("diesel_lock_combiner_batch_size table=account"), 1);
     assert!(log.contains("changes were combined into one write size=1"), "{log}");
     assert!(!format!("{log} {counts:?}").contains("secret"), "{log} {counts:?}");
+
+    work_that_cannot_fold();
+    let metrics = snapshotter.snapshot().into_vec();
+    let (key, .., value) =
+        metrics.iter().find(|it| it.0.key().name() == "diesel_lock_combiner_unfolded_total").unwrap();
+    assert!(key.key().labels().map(|label| label.value()).eq(["account", "trigger"]));
+    assert!(matches!(value, DebugValue::Counter(2..=3)), "{value:?}");
 }

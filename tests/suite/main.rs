@@ -4,6 +4,7 @@
 
 mod adoption;
 mod errors;
+mod goods;
 mod models;
 mod odd_models;
 mod tags;

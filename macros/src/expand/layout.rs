@@ -35,7 +35,17 @@ pub fn layout(model: &Model) -> TokenStream {
             versions.iter().position(|version| version.group().iter().any(|name| name.unraw() == label));
         let slot = slot.unwrap_or(0);
         let column = if field.column().is_some() { name(field) } else { quote!(__lock::EMBEDDED) };
-        quote!(__lock::DataField { field: #label, column: #column, slot: #slot })
+        let (ty, diesel) = (&field.syntax.ty, &field.diesel);
+        let converted = diesel.serialize_as.is_some() || diesel.deserialize_as.is_some();
+        quote! {
+            __lock::DataField {
+                field: #label,
+                column: #column,
+                slot: #slot,
+                type_name: ::core::any::type_name::<#ty>,
+                converted: #converted,
+            }
+        }
     });
     let counters = model.counters().into_iter().map(name);
     let unwritten = model.fields.iter().filter(|field| field.diesel.skip_update.is_some());
@@ -46,6 +56,7 @@ pub fn layout(model: &Model) -> TokenStream {
     let computed = model.fields.iter().any(|Field { diesel, .. }| {
         diesel.skip_update.is_some() || diesel.select_expression.is_some() || diesel.embed.is_some()
     });
+    let fold_triggers = model.options.fold_triggers.iter().flatten();
     let settings = settings(model);
     quote! {
         __lock::Layout {
@@ -56,6 +67,7 @@ pub fn layout(model: &Model) -> TokenStream {
             counters: &[#(#counters),*],
             skipped: &[#(#skipped),*],
             computed: #computed,
+            fold_triggers: &[#(#fold_triggers),*],
             settings: #settings,
         }
     }
@@ -73,12 +85,14 @@ fn settings(model: &Model) -> TokenStream {
         _ => quote!(Adaptive),
     });
     let retries = options.retries.iter();
+    let deadline = options.deadline_ms.into_iter().map(millis);
     let max_backoff = options.max_backoff_ms.into_iter().map(millis);
     let lock_timeout = options.lock_timeout_ms.into_iter().map(millis);
     quote! {
         __lock::Settings {
             #(strategy: __lock::Strategy::#strategy,)*
             #(retries: #retries,)*
+            #(deadline: #deadline,)*
             #(max_backoff: #max_backoff,)*
             #(lock_timeout: ::core::option::Option::Some(#lock_timeout),)*
             ..__lock::Settings::DEFAULT

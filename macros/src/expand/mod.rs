@@ -4,6 +4,7 @@
 //! column, and so a pattern.
 
 mod binds;
+mod fields;
 mod layout;
 
 use proc_macro2::{Span, TokenStream};
@@ -76,6 +77,7 @@ fn versioned(model: &Model) -> TokenStream {
         keys.iter().enumerate().map(|(index, key)| stored(key, part(quote!(__key), index, keys.len()))),
     );
     let layout = layout::layout(model);
+    let field_fns = fields::functions(model);
 
     let versions = model.versions();
     let (slots, members): (Vec<_>, Vec<_>) =
@@ -110,7 +112,7 @@ fn versioned(model: &Model) -> TokenStream {
         let key_types = keys.iter().map(|key| &key.syntax.ty);
         let version_types = versions.iter().map(|version| &version.syntax.ty);
         bounds.push(quote!(#id: __lock::Id #(, #key_types: ::core::clone::Clone)* #(, #version_types: __lock::Version)*));
-        bounds.extend(compare.is_some().then(|| quote!(Self: ::core::clone::Clone + __lock::Diff)));
+        bounds.extend(compare.is_some().then(|| quote!(Self: __lock::Diff)));
     }
     let body = quote! {
         type Table = #table::table;
@@ -122,6 +124,7 @@ fn versioned(model: &Model) -> TokenStream {
         fn id_from(__key: Self::Key) -> Self::Id { #id_from }
         #version_fns
         #counter_fn
+        #field_fns
     };
     implement(model, quote!(Versioned), &bounds, body)
 }

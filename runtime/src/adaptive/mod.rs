@@ -38,11 +38,10 @@ struct Heat {
 }
 
 impl Heat {
-    fn plan(self, takes_turns: bool) -> Plan {
+    fn plan(self) -> Plan {
         match self {
             Self { outside: HOT.., .. } => Plan::Lock,
-            Self { any: HOT.., .. } if takes_turns => Plan::Turn,
-            Self { any: HOT.., .. } => Plan::Lock,
+            Self { any: HOT.., .. } => Plan::Turn,
             _ => Plan::Optimistic,
         }
     }
@@ -80,30 +79,29 @@ pub(crate) struct Watch {
     slot: &'static AtomicU64,
     /// The upper half of the row's hash, which tells it from others that share the slot.
     mark: u64,
-    takes_turns: bool,
 }
 
 impl Watch {
-    pub fn new(table: TableName, id: &impl Hash, takes_turns: bool) -> Self {
+    pub fn new(table: TableName<'static>, id: &impl Hash) -> Self {
         let hash = row_hash(table, id);
-        Self { table: table.name, slot: &SLOTS[hash as usize % SLOTS.len()], mark: hash >> 32, takes_turns }
+        Self { table: table.name, slot: &SLOTS[hash as usize % SLOTS.len()], mark: hash >> 32 }
     }
 
     pub fn plan(&self) -> Plan {
-        self.heat().plan(self.takes_turns)
+        self.heat().plan()
     }
 
     /// Notes how an attempt went, and whether its turn spared it a collision.
     pub fn record(&self, plan: Plan, collided: bool, queued: bool) {
-        let (before, takes_turns) = (self.heat(), self.takes_turns);
+        let before = self.heat();
         let after = before.after(plan, collided, queued);
         // A quiet row writes nothing, so it neither slows other threads nor evicts a hot row. A lost race
         // between two writers of the slot only drops one sample.
         if after != before {
             self.slot.store(self.mark << 32 | u64::from(after.any) << 16 | u64::from(after.outside), Relaxed);
         }
-        match after.plan(takes_turns) {
-            plan if plan == before.plan(takes_turns) => {}
+        match after.plan() {
+            plan if plan == before.plan() => {}
             Plan::Optimistic => observe::strategy_switch(self.table, "optimistic"),
             Plan::Turn => observe::strategy_switch(self.table, "turns"),
             Plan::Lock => observe::strategy_switch(self.table, "pessimistic"),
@@ -124,13 +122,13 @@ impl Watch {
 mod tests {
     use super::*;
 
-    fn table(name: &'static str) -> TableName {
+    fn table(name: &'static str) -> TableName<'static> {
         TableName { schema: None, name }
     }
 
     /// The share of attempts that are not optimistic, if each collides or queues with the given chance.
     fn share_not_optimistic(key: u32, chance: f64) -> f64 {
-        let (watch, mut random) = (Watch::new(table("shares"), &key, true), fastrand::Rng::with_seed(4));
+        let (watch, mut random) = (Watch::new(table("shares"), &key), fastrand::Rng::with_seed(4));
         let cautious = (0..10_000).filter(|_| {
             let (plan, met) = (watch.plan(), random.f64() < chance);
             watch.record(plan, met && plan == Plan::Optimistic, met);
@@ -148,12 +146,12 @@ mod tests {
 
     #[test]
     fn a_row_heats_alone_locks_for_outsiders_and_cools_again() {
-        let watch = Watch::new(table("cycle"), &1, true);
+        let watch = Watch::new(table("cycle"), &1);
         let mut seen = vec![watch.plan()];
         for attempt in 0..300 {
             watch.record(watch.plan(), attempt < 4, false);
             seen.push(watch.plan());
-            assert_eq!(Watch::new(table("cycle"), &2, true).plan(), Plan::Optimistic);
+            assert_eq!(Watch::new(table("cycle"), &2).plan(), Plan::Optimistic);
         }
         seen.dedup();
         assert_eq!(seen, [Plan::Optimistic, Plan::Turn, Plan::Lock, Plan::Turn, Plan::Optimistic]);

@@ -41,7 +41,7 @@ fn lines() -> MutexGuard<'static, BTreeMap<u64, Line>> {
 
 impl Turn {
     /// Waits for the turn. Gives `None` if the line has stopped moving.
-    pub async fn take<D: Driver>(table: TableName, id: &impl Hash) -> Option<Self> {
+    pub async fn take<D: Driver>(table: TableName<'_>, id: &impl Hash) -> Option<Self> {
         let mut turn = Self { row: super::row_hash(table, id), place: Arc::default(), waited: false };
         lines().entry(turn.row).or_default().places.push_back(turn.place.clone());
         let mut last_served = None;

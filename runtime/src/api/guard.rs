@@ -100,7 +100,7 @@ fn shift<V: Column<SqlType: Number>, A: AsExpression<V::SqlType> + Clone + Defau
     Ok(Shift {
         column: V::NAME,
         sign,
-        amount: [amount.clone(), amount].map(A::as_expression),
+        amount: [amount.clone(), amount.clone(), amount].map(A::as_expression),
         bounds: [bounds.start_bound(), bounds.end_bound()].map(|bound| bound.cloned().map(A::as_expression)),
         kind: V::SqlType::KIND,
     })
@@ -126,8 +126,8 @@ traits! {
 
         /// Adds to a number if the result lies in `bounds`, such as `..=100` or `..`, and fits an integer column.
         ///
-        /// On a `#[counter]` this leaves the versions alone. A negative amount is an error. A decimal amount must not
-        /// have more places than its column, which rounds after the bounds are checked.
+        /// On a `#[counter]` this leaves the versions alone. A negative amount is an error, and so is a decimal with
+        /// more places than its column keeps.
         fn add / add_async [V: Column<Table = Self::Table, SqlType: Number>, A] (
             conn: &mut C,
             key: impl IntoKey<Self::Key>,

@@ -11,6 +11,9 @@ use crate::{Error, LockConnection, Model, Policy, Target, TransactionError, Vers
 /// model's strategy and retry settings for one call.
 pub trait ModifyDsl: Versioned {
     /// Changes a row and returns it as stored.
+    ///
+    /// It writes the fields that the closure changed, and those whose type is not `PartialEq`. If there are none and
+    /// no transaction is open, it writes nothing and the row keeps its version.
     fn modify<C: LockConnection, By>(
         conn: &mut C,
         row: impl Target<Self, C::Backend, By>,
@@ -35,11 +38,14 @@ pub trait ModifyDsl: Versioned {
     }
 
     /// As `try_modify`, with the closure's own statements in one transaction with the save. A deadlock or a stale
-    /// version that they meet is retried too.
+    /// version that they meet is retried too. The version advances even if no field has changed.
+    ///
+    /// What those statements write to the row itself stands. If they change a field that is also changed in the
+    /// struct, the call fails with [`Error::WrittenTwice`].
     fn modify_in_transaction<C: LockConnection, By, T, E: TransactionError<Kind>, Kind>(
         conn: &mut C,
         row: impl Target<Self, C::Backend, By>,
-        work: impl FnMut(&mut C, &mut Self) -> Result<T, E>,
+        work: impl Fn(&mut C, &mut Self) -> Result<T, E>,
     ) -> Result<(Self, T), E>
     where
         Self: Model<C::Backend>,
@@ -56,9 +62,11 @@ impl<M: Versioned> ModifyDsl for M {}
 /// `Ok` means that all of it is stored, even if the closure ignored a failed statement. Inside another transaction
 /// this is a savepoint, and only stale versions are retried. On SQLite it begins by taking the write lock. The
 /// closure must not commit by itself, which on MySQL and MariaDB includes running DDL.
+///
+/// The closure is `Fn`, so that it cannot keep a row from an attempt that was undone. Return what you need from it.
 pub fn transaction<C: LockConnection, T, E: TransactionError<Kind>, Kind>(
     conn: &mut C,
-    work: impl FnMut(&mut C) -> Result<T, E>,
+    work: impl Fn(&mut C) -> Result<T, E>,
 ) -> Result<T, E> {
     Policy::new().transaction(conn, work)
 }
@@ -68,7 +76,7 @@ impl Policy {
     pub fn transaction<C: LockConnection, T, E: TransactionError<Kind>, Kind>(
         self,
         conn: &mut C,
-        work: impl FnMut(&mut C) -> Result<T, E>,
+        work: impl Fn(&mut C) -> Result<T, E>,
     ) -> Result<T, E> {
         run!(
             blocking,
@@ -124,7 +132,7 @@ impl<M: Versioned> Policy<M> {
         self,
         conn: &mut C,
         row: impl Target<M, C::Backend, By>,
-        work: impl FnMut(&mut C, &mut M) -> Result<T, E>,
+        work: impl Fn(&mut C, &mut M) -> Result<T, E>,
     ) -> Result<(M, T), E>
     where
         M: Model<C::Backend>,

@@ -10,7 +10,8 @@ pub enum Strategy {
     Optimistic,
     /// Lock the row while reading it.
     Pessimistic,
-    /// Optimistic while few attempts on the row collide, and queueing for it above that.
+    /// Optimistic while few attempts on the row collide, and queueing for it above that. A closure that gets the
+    /// connection always has its row locked first.
     Adaptive,
 }
 
@@ -40,6 +41,7 @@ impl Isolation {
 pub struct Settings {
     pub strategy: Strategy,
     pub retries: u32,
+    pub deadline: Duration,
     pub max_backoff: Duration,
     pub lock_timeout: Option<Duration>,
     pub isolation: Option<Isolation>,
@@ -50,6 +52,7 @@ impl Settings {
     pub const DEFAULT: Self = Self {
         strategy: Strategy::Adaptive,
         retries: 100,
+        deadline: Duration::from_secs(30),
         max_backoff: Duration::from_millis(100),
         lock_timeout: None,
         isolation: None,
@@ -97,6 +100,13 @@ impl<M> Policy<M> {
         self
     }
 
+    /// How long after the start of the call retrying stops, once three retries have been made. The default is 30
+    /// seconds. It does not interrupt an attempt; `lock_timeout` bounds the waits inside one.
+    pub const fn deadline(mut self, deadline: Duration) -> Self {
+        self.settings.deadline = deadline;
+        self
+    }
+
     /// The longest pause between two attempts. Pauses are random, and their ceiling doubles from 0.5 ms up to
     /// this. The default is 100 ms.
     pub const fn max_backoff(mut self, max_backoff: Duration) -> Self {
@@ -104,8 +114,10 @@ impl<M> Policy<M> {
         self
     }
 
-    /// How long to wait for the model's row lock, and for SQLite's write lock. By default the servers apply their
-    /// own limit, and on SQLite it is 30 seconds.
+    /// How long each statement of the call may wait for a lock, those of its closure included. By default the servers
+    /// apply their own limit, and on SQLite it is 30 seconds.
+    ///
+    /// MySQL and MariaDB limit most writes only in whole seconds, so for the closure's own statements it is rounded up.
     pub const fn lock_timeout(mut self, timeout: Duration) -> Self {
         self.settings.lock_timeout = Some(timeout);
         self

@@ -3,23 +3,40 @@
 use std::any::Any;
 use std::marker::PhantomData;
 
+use crate::model::layout::TableName;
 use crate::sql::Clause;
 
 /// Rows that a [`Combiner`](super::Combiner) inserts in the commit that stores a closure's change.
+///
+/// They are inserted before that change is written, as if the closure had inserted them itself.
 pub struct Inserts<DB> {
     groups: Vec<Box<dyn Group<DB>>>,
-    /// The group of each row that the running closure has added.
-    added: Vec<usize>,
 }
 
 /// An owned row that can be inserted into the table `T` together with others of its type.
 pub trait InsertRow<T, DB>: Sized + Send + 'static {
     #[doc(hidden)]
     fn statements(rows: Vec<Self>) -> Vec<Clause<'static, DB>>;
+    #[doc(hidden)]
+    fn table() -> TableName<'static>;
+}
+
+/// A table is a type without size, so this allocates nothing.
+#[cfg(any(feature = "sqlite", feature = "postgres", feature = "mysql", feature = "mariadb"))]
+fn name_of<T: diesel::query_source::NamedTable + Default + 'static>() -> TableName<'static> {
+    TableName::of(Box::leak(Box::<T>::default()))
 }
 
 #[cfg(feature = "sqlite")]
-impl<T, R: crate::Values<T, diesel::sqlite::Sqlite> + 'static> InsertRow<T, diesel::sqlite::Sqlite> for R {
+impl<T, R> InsertRow<T, diesel::sqlite::Sqlite> for R
+where
+    T: diesel::query_source::NamedTable + Default + 'static,
+    R: crate::Values<T, diesel::sqlite::Sqlite> + 'static,
+{
+    fn table() -> TableName<'static> {
+        name_of::<T>()
+    }
+
     fn statements(rows: Vec<Self>) -> Vec<Clause<'static, diesel::sqlite::Sqlite>> {
         super::sqlite_list::join(rows.into_iter().map(R::insert).collect())
     }
@@ -30,8 +47,13 @@ macro_rules! in_lists {
         #[cfg(feature = $feature)]
         impl<T, R: crate::Values<T, $backend> + 'static> InsertRow<T, $backend> for R
         where
+            T: diesel::query_source::NamedTable + Default + 'static,
             Vec<R>: crate::Values<T, $backend>,
         {
+            fn table() -> TableName<'static> {
+                name_of::<T>()
+            }
+
             fn statements(mut rows: Vec<Self>) -> Vec<Clause<'static, $backend>> {
                 /// With 128 columns this stays under every limit on bound values.
                 const ROWS: usize = 250;
@@ -49,16 +71,23 @@ macro_rules! in_lists {
 
 in_lists!("postgres": diesel::pg::Pg, "mysql": diesel::mysql::Mysql, "mariadb": diesel::mariadb::Mariadb);
 
+/// Rows of one type for one table.
 trait Group<DB>: Any + Send {
-    fn pop(&mut self);
+    fn table(&self) -> TableName<'static>;
+    /// Takes over the rows of another group, if they are of its type. Says whether they are.
+    fn absorb(&mut self, other: &mut dyn Any) -> bool;
     fn statements(self: Box<Self>) -> Vec<Clause<'static, DB>>;
 }
 
 struct Rows<T, R>(Vec<R>, PhantomData<fn() -> T>);
 
 impl<T: 'static, R: InsertRow<T, DB>, DB> Group<DB> for Rows<T, R> {
-    fn pop(&mut self) {
-        self.0.pop();
+    fn table(&self) -> TableName<'static> {
+        R::table()
+    }
+
+    fn absorb(&mut self, other: &mut dyn Any) -> bool {
+        other.downcast_mut::<Self>().map(|other| self.0.append(&mut other.0)).is_some()
     }
 
     fn statements(self: Box<Self>) -> Vec<Clause<'static, DB>> {
@@ -69,30 +98,43 @@ impl<T: 'static, R: InsertRow<T, DB>, DB> Group<DB> for Rows<T, R> {
 impl<DB: 'static> Inserts<DB> {
     /// Adds a row to insert. One closure's rows are inserted in the order in which it adds them.
     pub fn push<T: diesel::Table + 'static, R: InsertRow<T, DB>>(&mut self, _table: T, row: R) {
-        let mut index = self.added.last().copied().unwrap_or(0);
-        loop {
-            if index == self.groups.len() {
-                self.groups.push(Box::new(Rows::<T, R>(Vec::new(), PhantomData)));
-            }
-            if let Some(rows) = (&mut *self.groups[index] as &mut dyn Any).downcast_mut::<Rows<T, R>>() {
-                rows.0.push(row);
-                return self.added.push(index);
-            }
-            index += 1;
-        }
+        self.groups.push(Box::new(Rows::<T, R>(vec![row], PhantomData)));
     }
 
     pub(super) fn new() -> Self {
-        Self { groups: Vec::new(), added: Vec::new() }
+        Self { groups: Vec::new() }
     }
 
-    /// Keeps or drops the rows of the closure that has just run.
-    pub(super) fn settle(&mut self, keep: bool) {
-        self.added.drain(..).filter(|_| !keep).for_each(|index| self.groups[index].pop());
+    pub(super) fn tables(&self) -> Vec<TableName<'static>> {
+        let mut tables: Vec<_> = self.groups.iter().map(|group| group.table()).collect();
+        tables.dedup();
+        tables
     }
 
-    pub(super) fn statements(self) -> Vec<Clause<'static, DB>> {
-        self.groups.into_iter().flat_map(Group::statements).collect()
+    /// Takes over one closure's rows. They keep their order, and so do the rows of each table.
+    pub(super) fn merge(&mut self, rows: Self) {
+        let mut first = 0;
+        for mut row in rows.groups {
+            let last_of_table = self.groups.iter().rposition(|group| group.table() == row.table());
+            first = match last_of_table.filter(|&last| last >= first && self.groups[last].absorb(&mut *row)) {
+                Some(last) => last,
+                None => {
+                    self.groups.push(row);
+                    self.groups.len() - 1
+                }
+            };
+        }
+    }
+
+    /// As `merge`, where each row keeps a statement of its own.
+    pub(super) fn append(&mut self, mut rows: Self) {
+        self.groups.append(&mut rows.groups);
+    }
+
+    /// Empties the list, and gives each statement with its table.
+    pub(super) fn take(&mut self) -> Vec<(TableName<'static>, Clause<'static, DB>)> {
+        let statements = |group: Box<dyn Group<DB>>| std::iter::repeat(group.table()).zip(group.statements());
+        self.groups.drain(..).flat_map(statements).collect()
     }
 }
 

@@ -3,32 +3,77 @@
 use std::any::Any;
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use diesel::result::DatabaseErrorKind;
 use futures_channel::oneshot;
 
 use super::Inserts;
 use super::queue::Queue;
+use crate::retry::DEFAULT_LOCK_WAIT;
 use crate::{Error, Versioned, cause};
 
 thread_local! {
-    static IN_CLOSURE: Cell<bool> = const { Cell::new(false) };
+    static ON_WORKER: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether this is a caller's code that a worker is running, which must not wait for any worker.
+pub(super) fn is_on_worker() -> bool {
+    ON_WORKER.get()
+}
+
+/// Runs a caller's code on the worker, and catches its panic.
+fn on_worker<T>(code: impl FnOnce() -> T) -> std::thread::Result<T> {
+    ON_WORKER.set(true);
+    let outcome = catch_unwind(AssertUnwindSafe(code));
+    ON_WORKER.set(false);
+    outcome
+}
+
+/// How long a call on the model `M` may wait for a lock or for a connection.
+pub(super) fn wait_limit<M: Versioned>() -> Duration {
+    M::LAYOUT.settings.lock_timeout.unwrap_or(DEFAULT_LOCK_WAIT)
+}
+
+/// When a call writes its row.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Writes {
+    /// As `modify` does.
+    IfChanged,
+    /// As `modify_in_transaction` does.
+    Always,
+}
+
+/// What keeps a job from being committed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Obstacle {
+    /// Someone else has locked its row.
+    Row,
+    /// Its write or its inserts wait for a lock, so that it would hold up any batch that it is in.
+    Write,
 }
 
 pub(super) struct Job<M: Versioned, DB> {
     pub id: M::Id,
-    /// When its row was first found locked by someone else.
-    pub blocked_since: Option<Instant>,
-    /// Whether its write or its inserts wait for a lock, so that it would hold up any batch that it is in.
-    pub stalls: bool,
+    pub writes: Writes,
+    pub arrived: Instant,
+    pub obstacle: Option<Obstacle>,
     pub call: Box<dyn Call<M, DB>>,
 }
 
 impl<M: Versioned, DB> Job<M, DB> {
+    /// How much longer it may wait.
+    pub fn time_left(&self) -> Duration {
+        wait_limit::<M>().saturating_sub(self.arrived.elapsed())
+    }
+
+    pub fn stalls(&self) -> bool {
+        self.obstacle == Some(Obstacle::Write)
+    }
+
     pub fn answer(self, answer: Answer<M>) {
         // This drops what the closure has captured, which must not take the worker with it.
-        drop(catch_unwind(AssertUnwindSafe(|| self.call.answer(answer))));
+        drop(on_worker(|| self.call.answer(answer)));
     }
 }
 
@@ -61,9 +106,7 @@ where
     F: FnMut(&mut M, &mut Inserts<DB>) -> Result<(), E> + Send,
 {
     fn run(&mut self, row: &mut M, inserts: &mut Inserts<DB>) -> bool {
-        IN_CLOSURE.set(true);
-        self.last = catch_unwind(AssertUnwindSafe(|| (self.change)(row, inserts)));
-        IN_CLOSURE.set(false);
+        self.last = on_worker(|| (self.change)(row, inserts));
         matches!(self.last, Ok(Ok(())))
     }
 
@@ -85,24 +128,18 @@ where
 pub(super) async fn submit<M: Versioned + Send, DB, E: From<Error> + Send + 'static>(
     queue: &Queue<Job<M, DB>>,
     id: M::Id,
+    writes: Writes,
     change: impl FnMut(&mut M, &mut Inserts<DB>) -> Result<(), E> + Send + 'static,
 ) -> Result<M, E> {
-    if IN_CLOSURE.get() {
+    if is_on_worker() {
         return Err(Error::Invalid(
             "a combiner's closure cannot call a combiner, whose worker may be its own",
         )
         .into());
     }
     let (reply, outcome) = oneshot::channel();
-    if !queue
-        .push(Job {
-            id,
-            blocked_since: None,
-            stalls: false,
-            call: Box::new(Caller { change, last: Ok(Ok(())), reply }),
-        })
-        .await
-    {
+    let call = Box::new(Caller { change, last: Ok(Ok(())), reply });
+    if !queue.push(Job { id, writes, arrived: Instant::now(), obstacle: None, call }).await {
         return Err(Error::Closed.into());
     }
     match outcome.await {

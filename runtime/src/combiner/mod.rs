@@ -1,8 +1,11 @@
 //! Applies many callers' changes in one transaction.
 
+mod blocking;
 mod database;
 mod inserts;
 mod job;
+mod knowledge;
+mod probe;
 mod queue;
 mod round;
 #[cfg(feature = "sqlite")]
@@ -10,14 +13,15 @@ mod sqlite_list;
 mod worker;
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use futures_lite::future::block_on;
-
+use self::blocking::Heartbeat;
 pub use self::inserts::{InsertRow, Inserts};
-use self::job::Job;
+use self::job::{Job, Writes};
 use self::queue::Queue;
 use crate::api::modify::infallible;
 use crate::model::key;
+use crate::retry::DEFAULT_LOCK_WAIT;
 use crate::{Backend, Error, IntoKey, Model, Pool, Versioned};
 
 const DEFAULT_CAPACITY: usize = 4096;
@@ -25,19 +29,33 @@ const DEFAULT_CAPACITY: usize = 4096;
 /// Shares one commit among the callers that change rows of the model `M` at the same time.
 ///
 /// A worker takes whatever arrived while its last commit was in flight, locks those rows, runs the closures in
-/// order of arrival and commits once. Each caller hears of its own outcome after that commit. Clones share the
-/// worker, and any of them can be called from blocking and from async code.
+/// order of arrival and commits once. Each caller hears of its own outcome after that commit, and that outcome is what
+/// [`modify`](crate::ModifyDsl::modify) would have given it. Clones share the worker, and any of them can be called from
+/// blocking and from async code.
 ///
 /// Closures run on the worker, so they must be quick, and they run again if their batch is rolled back. A call
 /// that is dropped before its batch starts is skipped; after that it may be stored.
 pub struct Combiner<M: Versioned, DB>(Arc<Handle<Job<M, DB>>>);
 
 /// Lets the worker finish and end when the last clone is gone.
-struct Handle<T>(Arc<Queue<T>>);
+struct Handle<T> {
+    queue: Arc<Queue<T>>,
+    /// For a worker that is a task. One that has a thread of its own can always run.
+    heartbeat: Option<Arc<Heartbeat>>,
+}
+
+impl<T> Handle<T> {
+    fn block_on<R>(&self, call: impl Future<Output = R>) -> Result<R, Error> {
+        match &self.heartbeat {
+            Some(heartbeat) if !job::is_on_worker() => heartbeat.block_on(call),
+            _ => Ok(futures_lite::future::block_on(call)),
+        }
+    }
+}
 
 impl<T> Drop for Handle<T> {
     fn drop(&mut self) {
-        self.0.close();
+        self.queue.close();
     }
 }
 
@@ -66,17 +84,23 @@ impl<M: Model<DB, Id: Ord> + Clone + Send + Sync, DB: Backend> Combiner<M, DB> {
             return Err(Error::Invalid("a combiner needs a capacity of at least one call"));
         }
         let queue = Arc::new(Queue::new(capacity));
-        P::spawn(worker::run(queue.consumer(), database::Database::new(pool)))?;
-        Ok(Self(Arc::new(Handle(queue))))
+        let worker = worker::run(queue.consumer(), database::Database::new(pool));
+        let silence = job::wait_limit::<M>().max(DEFAULT_LOCK_WAIT) + Duration::from_secs(5);
+        let heartbeat = (!P::BLOCKING).then(|| Arc::new(Heartbeat::new(P::is_single_threaded(), silence)));
+        match heartbeat.clone() {
+            Some(heartbeat) => P::spawn(heartbeat.watch(worker))?,
+            None => P::spawn(worker)?,
+        }
+        Ok(Self(Arc::new(Handle { queue, heartbeat })))
     }
 
-    /// Changes a row, and returns it as this call left it.
+    /// Changes a row, and returns it as this call left it. If the closure changes nothing, nothing is written.
     pub fn modify(
         &self,
         key: impl IntoKey<M::Key>,
         change: impl FnMut(&mut M) + Send + 'static,
     ) -> Result<M, Error> {
-        block_on(self.modify_async(key, change))
+        self.0.block_on(self.modify_async(key, change))?
     }
 
     /// As `modify`, where the closure may refuse. A refusal or a panic fails this call alone.
@@ -85,22 +109,26 @@ impl<M: Model<DB, Id: Ord> + Clone + Send + Sync, DB: Backend> Combiner<M, DB> {
         key: impl IntoKey<M::Key>,
         change: impl FnMut(&mut M) -> Result<(), E> + Send + 'static,
     ) -> Result<M, E> {
-        block_on(self.try_modify_async(key, change))
+        self.0.block_on(self.try_modify_async(key, change))?
     }
 
     /// As `try_modify`, where the closure can add rows to insert in the same commit. One that breaks a constraint
-    /// fails this call alone.
+    /// fails this call alone. The version advances even if no field has changed, as in `modify_in_transaction`.
     pub fn modify_and_insert<E: From<Error> + Send + 'static>(
         &self,
         key: impl IntoKey<M::Key>,
         change: impl FnMut(&mut M, &mut Inserts<DB>) -> Result<(), E> + Send + 'static,
     ) -> Result<M, E> {
-        block_on(self.modify_and_insert_async(key, change))
+        self.0.block_on(self.modify_and_insert_async(key, change))?
     }
 
     /// Refuses new calls with [`Error::Closed`], and waits until the accepted ones are answered.
+    ///
+    /// Where waiting would keep the worker from running, as in a closure or on the only thread of the worker's runtime,
+    /// it returns without waiting. The accepted calls are still finished.
     pub fn shutdown(&self) {
-        block_on(self.shutdown_async());
+        self.0.queue.close();
+        drop(self.0.block_on(self.shutdown_async()));
     }
 
     /// The async twin of [`modify`](Self::modify).
@@ -118,7 +146,7 @@ impl<M: Model<DB, Id: Ord> + Clone + Send + Sync, DB: Backend> Combiner<M, DB> {
         key: impl IntoKey<M::Key>,
         mut change: impl FnMut(&mut M) -> Result<(), E> + Send + 'static,
     ) -> Result<M, E> {
-        self.modify_and_insert_async(key, move |row, _| change(row)).await
+        job::submit(&self.0.queue, key::id::<M>(key), Writes::IfChanged, move |row, _| change(row)).await
     }
 
     /// The async twin of [`modify_and_insert`](Self::modify_and_insert).
@@ -127,12 +155,14 @@ impl<M: Model<DB, Id: Ord> + Clone + Send + Sync, DB: Backend> Combiner<M, DB> {
         key: impl IntoKey<M::Key>,
         change: impl FnMut(&mut M, &mut Inserts<DB>) -> Result<(), E> + Send + 'static,
     ) -> Result<M, E> {
-        job::submit(&self.0.0, key::id::<M>(key), change).await
+        job::submit(&self.0.queue, key::id::<M>(key), Writes::Always, change).await
     }
 
     /// The async twin of [`shutdown`](Self::shutdown).
     pub async fn shutdown_async(&self) {
-        self.0.0.close();
-        self.0.0.stopped().await;
+        self.0.queue.close();
+        if !job::is_on_worker() {
+            self.0.queue.stopped().await;
+        }
     }
 }

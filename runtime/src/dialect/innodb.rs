@@ -38,11 +38,20 @@ const MARIADB: Dialect = Dialect {
             settings => format!("SET STATEMENT {} FOR {verb} ", settings.join(", ")),
         }
     },
-    limit_waits: |limit| {
+    // Never zero: MySQL takes that for one second, and on MariaDB it makes SKIP LOCKED fail.
+    limit_waits: |limit, depth| {
         let seconds = whole_millis(limit).div_ceil(1000);
-        format!("SET @diesel_lock_wait = @@innodb_lock_wait_timeout, innodb_lock_wait_timeout = {seconds}")
+        format!(
+            "SET @diesel_lock_row_wait_{depth} = @@innodb_lock_wait_timeout, innodb_lock_wait_timeout = {seconds}, \
+             @diesel_lock_table_wait_{depth} = @@lock_wait_timeout, lock_wait_timeout = {seconds}"
+        )
     },
-    restore_waits: "SET innodb_lock_wait_timeout = @diesel_lock_wait",
+    restore_waits: |depth| {
+        format!(
+            "SET innodb_lock_wait_timeout = @diesel_lock_row_wait_{depth}, \
+             lock_wait_timeout = @diesel_lock_table_wait_{depth}"
+        )
+    },
     equals_listed: [" = ", ""],
     ordered_join: " STRAIGHT_JOIN ",
     row: "(",
@@ -57,11 +66,12 @@ const MARIADB: Dialect = Dialect {
 };
 
 #[cfg(feature = "mariadb")]
-backend!(diesel::mariadb::Mariadb, MARIADB);
+backend!(diesel::mariadb::Mariadb, |value| value.as_bytes(), MARIADB);
 
 #[cfg(feature = "mysql")]
 backend!(
     diesel::mysql::Mysql,
+    |value| value.as_bytes(),
     Dialect {
         // MySQL cannot prepare BEGIN. Outside a transaction this does the same, and can be prepared.
         own: own("COMMIT AND CHAIN"),

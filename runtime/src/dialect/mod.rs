@@ -34,6 +34,9 @@ pub trait Backend:
     fn text<'r>(row: &impl Row<'r, Self>, index: usize) -> deserialize::Result<String>;
     #[doc(hidden)]
     fn bind_text(value: String) -> Node<'static, Self>;
+    /// A hash of a value as the database sent it.
+    #[doc(hidden)]
+    fn hash_value(value: Self::RawValue<'_>) -> u64;
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -74,9 +77,10 @@ pub struct Dialect {
     /// A statement's first word, with what makes a join with a list look up each row, so that it locks no others,
     /// and on InnoDB with a time limit.
     pub opening: fn(verb: &str, joins: bool, limit: Option<Duration>) -> String,
-    /// Limits the lock waits of the statements that follow, until `restore_waits`.
-    pub limit_waits: fn(Duration) -> String,
-    pub restore_waits: &'static str,
+    /// Limits the waits for row and table locks, and keeps the old limits under the number `depth`.
+    pub limit_waits: fn(Duration, depth: u32) -> String,
+    /// Puts back the limits that were kept under this number.
+    pub restore_waits: fn(depth: u32) -> String,
     /// A join that reads its left side first, where that can be asked for.
     pub ordered_join: &'static str,
     /// Goes around a listed value in the join, to compare the stored one with it.
@@ -114,7 +118,7 @@ pub fn whole_millis(duration: Duration) -> u128 {
 
 #[cfg(any(feature = "sqlite", feature = "postgres", feature = "mysql", feature = "mariadb"))]
 macro_rules! backend {
-    ($backend:ty, $dialect:expr) => {
+    ($backend:ty, |$value:pat_param| $hash:expr, $dialect:expr) => {
         impl $crate::dialect::Backend for $backend {
             const DIALECT: &'static $crate::dialect::Dialect = &$dialect;
 
@@ -138,6 +142,10 @@ macro_rules! backend {
 
             fn bind_text(value: String) -> $crate::sql::Node<'static, Self> {
                 Box::new(diesel::IntoSql::into_sql::<diesel::sql_types::Text>(value))
+            }
+
+            fn hash_value($value: Self::RawValue<'_>) -> u64 {
+                $crate::model::change::hash($hash)
             }
         }
     };

@@ -1,13 +1,11 @@
 use super::{Dialect, Family, Framing, backend, whole_millis};
 
-const SAVE_LOCK_TIMEOUT: &str =
-    "SELECT set_config('diesel_lock.lock_timeout', current_setting('lock_timeout'), true)";
-
 const FRAMING: Framing =
     Framing { begin: "BEGIN", begin_writing: "BEGIN", commit: "COMMIT", rollback: "ROLLBACK" };
 
 backend!(
     diesel::pg::Pg,
+    |value| value.as_bytes(),
     Dialect {
         family: Family::Postgres,
         own: FRAMING,
@@ -21,8 +19,16 @@ backend!(
         lock_no_key: " FOR NO KEY UPDATE",
         lock_shared: " FOR SHARE",
         opening: |verb, _, _| format!("{verb} "),
-        limit_waits: |limit| format!("{SAVE_LOCK_TIMEOUT}; SET LOCAL lock_timeout = {}", whole_millis(limit)),
-        restore_waits: "SELECT set_config('lock_timeout', current_setting('diesel_lock.lock_timeout'), true)",
+        limit_waits: |limit, depth| {
+            format!(
+                "SELECT set_config('diesel_lock.wait_{depth}', current_setting('lock_timeout'), true); \
+                 SET LOCAL lock_timeout = {}",
+                whole_millis(limit)
+            )
+        },
+        restore_waits: |depth| {
+            format!("SELECT set_config('lock_timeout', current_setting('diesel_lock.wait_{depth}'), true)")
+        },
         // With a plain `=` the planner would rather hash the whole table for each chunk than use its index.
         equals_listed: [" = ANY(ARRAY[", "])"],
         ordered_join: " JOIN ",

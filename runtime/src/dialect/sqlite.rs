@@ -1,3 +1,5 @@
+use diesel::sqlite::SqliteType;
+
 use super::{Dialect, Family, Framing, backend};
 
 /// A failed statement leaves the transaction usable, or else Diesel refuses all that follow.
@@ -6,6 +8,12 @@ const FRAMING: Framing =
 
 backend!(
     diesel::sqlite::Sqlite,
+    |mut value| match value.value_type() {
+        Some(SqliteType::Long | SqliteType::Integer | SqliteType::SmallInt) =>
+            (value.read_long(), 0, &[][..]),
+        Some(SqliteType::Double | SqliteType::Float) => (0, value.read_double().to_bits(), &[][..]),
+        _ => (0, 0, value.read_blob()),
+    },
     Dialect {
         family: Family::Sqlite,
         own: FRAMING,
@@ -19,8 +27,8 @@ backend!(
         lock_no_key: "",
         lock_shared: "",
         opening: |verb, _, _| format!("{verb} "),
-        limit_waits: |_| String::new(),
-        restore_waits: "",
+        limit_waits: |_, _| String::new(),
+        restore_waits: |_| String::new(),
         equals_listed: [" = ", ""],
         ordered_join: " CROSS JOIN ",
         row: "(",

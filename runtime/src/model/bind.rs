@@ -124,22 +124,3 @@ where
         Box::new(diesel::insert_into(T::default()).values(self))
     }
 }
-
-/// Asks at compile time whether a concrete type has a trait: an inherent constant that applies hides the
-/// default below.
-pub struct Probe<T>(std::marker::PhantomData<T>);
-
-impl<T: Copy> Probe<T> {
-    pub const IS_COPY: bool = true;
-}
-
-impl<T: AsChangeset> Probe<T> {
-    pub const IS_CHANGESET: bool = true;
-}
-
-pub trait ProbeDefaults {
-    const IS_COPY: bool = false;
-    const IS_CHANGESET: bool = false;
-}
-
-impl<T> ProbeDefaults for Probe<T> {}

@@ -9,7 +9,7 @@ use crate::{Advance, Error, Tag};
 pub const EMBEDDED: &str = "";
 
 pub struct Layout {
-    pub table: fn() -> TableName,
+    pub table: fn() -> TableName<'static>,
     pub keys: &'static [KeyColumn],
     /// The row's version, then the field versions. An index into this is called a slot.
     pub versions: &'static [VersionColumn],
@@ -20,13 +20,15 @@ pub struct Layout {
     pub skipped: &'static [&'static str],
     /// Whether the database may give some field another value than the struct holds.
     pub computed: bool,
+    /// The user's triggers that may see only the last of several changes.
+    pub fold_triggers: &'static [&'static str],
     pub settings: Settings,
 }
 
-#[derive(Clone, Copy)]
-pub struct TableName {
-    pub schema: Option<&'static str>,
-    pub name: &'static str,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct TableName<'a> {
+    pub schema: Option<&'a str>,
+    pub name: &'a str,
 }
 
 pub struct KeyColumn {
@@ -49,10 +51,42 @@ pub struct DataField {
     pub column: &'static str,
     /// The version that guards this field.
     pub slot: usize,
+    pub type_name: fn() -> &'static str,
+    /// Whether it has `serialize_as` or `deserialize_as`.
+    pub converted: bool,
 }
 
-impl TableName {
-    pub fn of(table: &'static impl NamedTable) -> Self {
+/// The types of which we know that they are read back just as they were written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum FieldType {
+    Integer,
+    Bool,
+    Text,
+    Bytes,
+    Decimal,
+    Other,
+}
+
+impl DataField {
+    /// The type, or that inside an `Option`. It is told by name, because we depend on no decimal crate; a name that
+    /// is not recognised only costs speed.
+    pub(crate) fn field_type(&self) -> FieldType {
+        let name = (self.type_name)();
+        let inner = name.strip_prefix("core::option::Option<").and_then(|rest| rest.strip_suffix('>'));
+        match inner.unwrap_or(name) {
+            _ if self.converted => FieldType::Other,
+            "i8" | "i16" | "i32" | "i64" | "u8" | "u16" | "u32" | "u64" => FieldType::Integer,
+            "bool" => FieldType::Bool,
+            "alloc::string::String" => FieldType::Text,
+            "alloc::vec::Vec<u8>" => FieldType::Bytes,
+            "bigdecimal::BigDecimal" | "rust_decimal::decimal::Decimal" => FieldType::Decimal,
+            _ => FieldType::Other,
+        }
+    }
+}
+
+impl<'a> TableName<'a> {
+    pub fn of(table: &'a impl NamedTable) -> Self {
         Self { schema: table.schema(), name: table.table() }
     }
 }
@@ -67,6 +101,7 @@ impl Layout {
         counters: &[],
         skipped: &[],
         computed: false,
+        fold_triggers: &[],
         settings: Settings::DEFAULT,
     };
 
@@ -95,7 +130,12 @@ impl Layout {
 
     /// Whether a row that was written whole holds just what was sent.
     pub(crate) fn is_predictable(&self) -> bool {
-        !self.computed && self.counters.is_empty() && self.computed_slots() == 0
+        !self.computed && self.counters.is_empty() && self.counts_versions()
+    }
+
+    /// Whether every version is an integer that counts up.
+    pub(crate) fn counts_versions(&self) -> bool {
+        self.versions.iter().all(|version| matches!(version.advance, Advance::ByOne { .. }))
     }
 
     /// Whether a row could have these versions at all. A client can send anything.

@@ -2,11 +2,14 @@
 
 #[allow(missing_docs, reason = "public only for generated code")]
 pub(crate) mod bind;
+pub(crate) mod change;
 #[allow(missing_docs, reason = "public only for generated code")]
 pub(crate) mod embed;
 pub(crate) mod key;
 #[allow(missing_docs, reason = "public only for generated code")]
 pub(crate) mod layout;
+#[allow(missing_docs, reason = "public only for generated code")]
+pub(crate) mod probe;
 
 use std::hash::Hash;
 use std::marker::PhantomData;
@@ -18,6 +21,7 @@ use diesel::row::Row;
 
 use self::bind::absent;
 use self::layout::Layout;
+use self::probe::Shown;
 use crate::dialect::Backend;
 use crate::driver::{Decode, Driver, Rows};
 use crate::sql::{Node, Sql};
@@ -67,6 +71,17 @@ pub trait Versioned: Sized + 'static {
     fn counter_stamp(_row: &Self, _index: usize) -> u64 {
         0
     }
+    /// Gives `None` if the field's type cannot be compared.
+    #[doc(hidden)]
+    fn field_equals(_a: &Self, _b: &Self, _field: usize) -> Option<bool> {
+        None
+    }
+    #[doc(hidden)]
+    fn swap_field(_a: &mut Self, _b: &mut Self, _field: usize) {}
+    #[doc(hidden)]
+    fn show_field(_row: &Self, _field: usize) -> Shown<'_> {
+        Shown::Unknown
+    }
 }
 
 /// What the runtime needs of a key.
@@ -100,13 +115,12 @@ pub trait Diff {
 
 /// What `#[lock(compare)]` needs of a model, as values, so that other models need not have it.
 pub struct Compare<M> {
-    pub(crate) copy: fn(&M) -> M,
     pub(crate) differs: fn(&M, &M, usize) -> bool,
 }
 
-impl<M: Clone + Diff> Compare<M> {
+impl<M: Diff> Compare<M> {
     #[doc(hidden)]
-    pub const SOME: Option<Self> = Some(Self { copy: M::clone, differs: M::differs });
+    pub const SOME: Option<Self> = Some(Self { differs: M::differs });
 }
 
 /// The fields of a model as bound values. Indexes are those of its [`Layout`].
@@ -141,7 +155,17 @@ pub trait Model<DB: Backend>: Binds<DB> {
     fn fetch<'a, D, Q>(driver: &'a mut D, sql: Sql<'a, DB>, numbered: bool) -> Rows<'a, (Self, usize)>
     where
         D: Driver<Backend = DB>,
-        Q: QueryId + 'static;
+        Q: QueryId + 'static,
+    {
+        Self::fetch_as::<D, Q, _>(driver, sql, Numbered(numbered))
+    }
+
+    #[doc(hidden)]
+    fn fetch_as<'a, D, Q, S>(driver: &'a mut D, sql: Sql<'a, DB>, shape: S) -> Rows<'a, S::Output>
+    where
+        D: Driver<Backend = DB>,
+        Q: QueryId + 'static,
+        S: Shape<Self>;
 }
 
 impl<M, DB, ST> Model<DB> for M
@@ -155,26 +179,54 @@ where
         Box::new(M::construct_selection())
     }
 
-    fn fetch<'a, D, Q>(driver: &'a mut D, sql: Sql<'a, DB>, numbered: bool) -> Rows<'a, (Self, usize)>
+    fn fetch_as<'a, D, Q, S>(driver: &'a mut D, sql: Sql<'a, DB>, shape: S) -> Rows<'a, S::Output>
     where
         D: Driver<Backend = DB>,
         Q: QueryId + 'static,
+        S: Shape<M>,
     {
-        driver.load(sql.identify::<Q, ST>(), Reader::<M, ST> { numbered, model: PhantomData })
+        driver.load(sql.identify::<Q, ST>(), Reader::<M, ST, S> { shape, model: PhantomData })
     }
 }
 
-struct Reader<M, ST> {
-    numbered: bool,
+/// What is made of each row that a query for a model's selection gives.
+pub trait Shape<M>: Send + 'static {
+    type Output;
+
+    fn build<'r, DB: Backend>(
+        &self,
+        row: &impl Row<'r, DB>,
+        decode: impl Fn() -> deserialize::Result<M>,
+    ) -> deserialize::Result<Self::Output>;
+}
+
+/// The model, and the integer that follows it if this holds `true`.
+#[derive(Clone, Copy)]
+pub(crate) struct Numbered(pub bool);
+
+impl<M> Shape<M> for Numbered {
+    type Output = (M, usize);
+
+    fn build<'r, DB: Backend>(
+        &self,
+        row: &impl Row<'r, DB>,
+        decode: impl Fn() -> deserialize::Result<M>,
+    ) -> deserialize::Result<(M, usize)> {
+        let number = if self.0 { DB::integer(row, row.field_count() - 1)? } else { 0 };
+        Ok((decode()?, number.try_into()?))
+    }
+}
+
+struct Reader<M, ST, S> {
+    shape: S,
     model: PhantomData<fn() -> (M, ST)>,
 }
 
-impl<M: FromSqlRow<ST, DB> + 'static, ST: 'static, DB: Backend> Decode<DB> for Reader<M, ST> {
-    type Output = (M, usize);
+impl<M: FromSqlRow<ST, DB> + 'static, ST: 'static, S: Shape<M>, DB: Backend> Decode<DB> for Reader<M, ST, S> {
+    type Output = S::Output;
 
-    fn decode<'r>(&self, row: &impl Row<'r, DB>) -> deserialize::Result<(M, usize)> {
-        let number = if self.numbered { DB::integer(row, row.field_count() - 1)? } else { 0 };
-        Ok((M::build_from_row(row)?, number.try_into()?))
+    fn decode<'r>(&self, row: &impl Row<'r, DB>) -> deserialize::Result<S::Output> {
+        self.shape.build(row, || M::build_from_row(row))
     }
 }
 

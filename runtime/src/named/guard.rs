@@ -24,11 +24,18 @@ impl Guard {
     /// or on another node of a Galera cluster aborts it.
     ///
     /// `conn` must lead to the database that the [`Locks`](super::Locks) were made with. In all else this is
-    /// [`transaction`](crate::transaction): it runs `work` again after a deadlock or a stale version.
+    /// [`transaction`](crate::transaction): it runs `work` again after a deadlock or a stale version. So `work`
+    /// cannot keep anything from an attempt that was undone:
+    ///
+    /// ```compile_fail,E0594
+    /// fn keep(guard: &diesel_lock::named::Guard, conn: &mut impl diesel_lock::LockConnection, mut version: i64) {
+    ///     let _ = guard.transaction(conn, |_| Ok::<_, diesel_lock::Error>(version += 1));
+    /// }
+    /// ```
     pub fn transaction<C: LockConnection, T, E: TransactionError<Kind>, Kind>(
         &self,
         conn: &mut C,
-        work: impl FnMut(&mut C) -> Result<T, E>,
+        work: impl Fn(&mut C) -> Result<T, E>,
     ) -> Result<T, E> {
         let (guard, work) = (self, Work::<_, Kind, false>::new(work));
         run!(blocking, FENCED, "", conn, Settings::DEFAULT, modify::transaction, guard = guard, work = work)

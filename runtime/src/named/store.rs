@@ -49,7 +49,7 @@ pub trait Store: Send + Sync + 'static {
 }
 
 pub(super) fn poll_pause() -> Duration {
-    Duration::from_micros(fastrand::u64(1_000..50_000))
+    Duration::from_micros(crate::random::generator().u64(1_000..50_000))
 }
 
 /// A store's answer to a request for a lock.

@@ -50,13 +50,15 @@ impl<'a, Id: crate::model::Id + Ord> KeyOrder<'a, Id> {
         Ok(rows)
     }
 
-    /// Locks the rows and names those that are stale or missing. That is an error unless `partial`.
+    /// Locks the rows and names those that are stale or missing, or whose position is in the sorted list `refused`.
+    /// That is an error unless `partial`.
     async fn check<M: Model<D::Backend, Id = Id>, D: Driver>(
         &self,
         session: &mut Session<D>,
         rows: &[M],
         locking: Locking,
         partial: bool,
+        refused: &[usize],
     ) -> Result<Vec<Rejection>, Error> {
         let stored = self.lock::<M, D>(session, locking).await?;
         let compared = rows.iter().zip(&stored).enumerate().map(|(position, (row, stored))| Rejection {
@@ -64,13 +66,28 @@ impl<'a, Id: crate::model::Id + Ord> KeyOrder<'a, Id> {
             expected: Tag::of(row),
             found: stored.as_ref().map(Tag::of),
         });
-        let rejected: Vec<_> = compared.filter(|row| row.found.as_ref() != Some(&row.expected)).collect();
+        let rejected: Vec<_> = compared
+            .filter(|row| {
+                row.found.as_ref() != Some(&row.expected) || refused.binary_search(&row.position).is_ok()
+            })
+            .collect();
         if partial || rejected.is_empty() {
             Ok(rejected)
         } else {
             let first = M::id_of(&rows[rejected[0].position]);
             Err(Error::rejected(session.table, rejected).about(&first))
         }
+    }
+
+    /// The positions of the rows that were not rejected and still exist.
+    async fn remaining<M: Model<D::Backend, Id = Id>, D: Driver>(
+        &self,
+        session: &mut Session<D>,
+        rejected: &[Rejection],
+    ) -> Result<Vec<usize>, Error> {
+        let (positions, ids) = self.accepted(rejected);
+        let stored = read::locked_list::<M, D>(session, &ids, Locking::EXCLUSIVE).await?;
+        Ok(positions.into_iter().zip(stored).filter_map(|(position, row)| row.map(|_| position)).collect())
     }
 
     /// The positions and keys that were not rejected, in key order.
@@ -148,11 +165,31 @@ pub(crate) async fn run<M: Model<D::Backend, Id: Ord>, D: Driver>(
         }
     }
     let locking = if action == Action::Save { Locking::FOR_WRITE } else { Locking::EXCLUSIVE };
-    let (sent, rejected) = retried!(session, Scope::Atomic, async {
-        let rejected = order.check(session, &rows, locking, partial).await?;
-        Ok((write_accepted(session, &rows, &order, action, Some(&rejected)).await?, rejected))
-    })?;
-    Ok(sort_out(rows, sent, rejected))
+    // A trigger or a row policy can keep a row from being deleted. The attempt is then undone, and the next one
+    // rejects that row from the start.
+    let mut undeletable = Vec::new();
+    loop {
+        let known = undeletable.len();
+        let outcome = retried!(session, Scope::Atomic, async {
+            let rejected = order.check(session, &rows, locking, partial, &undeletable).await?;
+            match write_accepted(session, &rows, &order, action, Some(&rejected)).await {
+                Err(error @ Error::Stale { .. }) if action == Action::Delete => {
+                    // The count is also short if a cascade has taken some of the rows first.
+                    let remaining = order.remaining::<M, D>(session, &rejected).await?;
+                    if remaining.is_empty() {
+                        return Ok((Vec::new(), rejected));
+                    }
+                    undeletable.extend(remaining);
+                    undeletable.sort_unstable();
+                    Err(error)
+                }
+                sent => Ok((sent?, rejected)),
+            }
+        });
+        if undeletable.len() == known {
+            return outcome.map(|(sent, rejected)| sort_out(rows, sent, rejected));
+        }
+    }
 }
 
 /// Writes the rows that were not `rejected` under their locks. Without that list, the statements check each row.
@@ -176,17 +213,22 @@ async fn write_accepted<M: Model<D::Backend, Id: Ord>, D: Driver>(
         });
     }
     if action == Action::Save {
-        return Ok(positions.into_iter().zip(write_all(session, entries).await?).collect());
+        let fields: Vec<_> = (0..M::LAYOUT.data.len()).collect();
+        let writes =
+            Writes { fields: &fields, reads_back: rereads::<D::Backend>(M::LAYOUT), in_order: false };
+        return Ok(positions.into_iter().zip(write_all(session, entries, writes).await?).collect());
     }
+    let mut deleted = 0;
     for chunk in
         entries.chunks(batch::chunk_rows::<D::Backend>(M::LAYOUT.keys.len() + M::LAYOUT.versions.len()))
     {
-        // Of rows that are held, a cascade may have taken some already.
-        if session.execute::<ByText>(batch::delete(chunk)).await? != chunk.len() && rejected.is_none() {
-            return Err(missed(session.table));
+        let count = session.execute::<ByText>(batch::delete(chunk)).await?;
+        deleted += count;
+        if count != chunk.len() && rejected.is_none() {
+            break;
         }
     }
-    Ok(Vec::new())
+    if deleted == entries.len() { Ok(Vec::new()) } else { Err(missed(session.table)) }
 }
 
 /// Some row did not match, and it is not known which.
@@ -194,10 +236,23 @@ fn missed(table: &'static str) -> Error {
     Error::stale(table, Tag::default(), Tag::default())
 }
 
-/// Writes whole rows in the order given, inside a frame. Fails as stale if one does not match.
+/// What [`write_all`] does with each row.
+pub(crate) struct Writes<'a> {
+    /// The data fields to write.
+    pub fields: &'a [usize],
+    /// Whether to read the rows back where the UPDATE does not return them.
+    pub reads_back: bool,
+    /// Whether to fail with [`OUT_OF_ORDER`] if PostgreSQL's plan has written the rows in an order of its own.
+    pub in_order: bool,
+}
+
+pub(crate) const OUT_OF_ORDER: &str = "the server wrote the rows in another order than they were given in";
+
+/// Writes rows in the order given, inside a frame. Fails as stale if one does not match.
 pub(crate) async fn write_all<M: Model<D::Backend>, D: Driver>(
     session: &mut Session<D>,
     entries: Vec<Entry<'_, M>>,
+    Writes { fields, reads_back, in_order }: Writes<'_>,
 ) -> Result<Vec<Sent<M>>, Error> {
     let layout = M::LAYOUT;
     if Session::<D>::FAMILY == Family::Postgres && session.writing && entries.len() > 64 {
@@ -206,13 +261,11 @@ pub(crate) async fn write_all<M: Model<D::Backend>, D: Driver>(
     let mut returned = Vec::with_capacity(entries.len());
     let mut rest = &entries[..];
     while !rest.is_empty() {
-        // The columns of an embedded struct are known only as assignments, which a list of values cannot hold.
         let chunk;
-        (chunk, rest) =
-            rest.split_at(if layout.has_embedded() { 1 } else { batch::update_rows::<M, D::Backend>(rest) });
+        (chunk, rest) = rest.split_at(batch::update_rows::<M, D::Backend>(rest, fields));
         let mut rows = Vec::new();
         let count = if let [entry] = chunk {
-            let mut write = Write::whole(entry.id, entry.row, &entry.expected);
+            let mut write = Write::fields(entry.id, entry.row, fields, &entry.expected);
             let sent = write
                 .transmit(session, &entry.expected, entry.next.clone())
                 .await?
@@ -220,15 +273,19 @@ pub(crate) async fn write_all<M: Model<D::Backend>, D: Driver>(
             rows.extend(if let Sent::Returned(row) = sent { Some((row, 0)) } else { None });
             1
         } else if Session::<D>::FAMILY == Family::Postgres {
-            rows = M::fetch::<D, ByText>(&mut session.driver, batch::update(chunk), true).get().await?;
+            rows =
+                M::fetch::<D, ByText>(&mut session.driver, batch::update(chunk, fields), true).get().await?;
             rows.len()
         } else {
-            session.execute::<ByText>(batch::update(chunk)).await?
+            session.execute::<ByText>(batch::update(chunk, fields)).await?
         };
         if count != chunk.len() {
             return Err(missed(layout.name()));
         }
-        if rereads::<D::Backend>(layout) {
+        if in_order && !rows.is_sorted_by_key(|(_, position)| position) {
+            return Err(Error::Invalid(OUT_OF_ORDER));
+        }
+        if reads_back && Session::<D>::FAMILY != Family::Postgres {
             let ids: Vec<_> = chunk.iter().map(|entry| entry.id).collect();
             rows = read::fresh(session, Which::each(&ids)).await?;
         }

@@ -88,10 +88,10 @@ macro_rules! work {
     };
 }
 
-work!(false, Blocking, [C: LockConnection, F: FnMut(&mut C) -> Result<T, E>], |work, driver, _| {
+work!(false, Blocking, [C: LockConnection, F: Fn(&mut C) -> Result<T, E>], |work, driver, _| {
     Reply::Ready(work(driver.0))
 });
-work!(true, Blocking, [C: LockConnection, F: FnMut(&mut C, &mut M) -> Result<T, E>], |work, driver, row| {
+work!(true, Blocking, [C: LockConnection, F: Fn(&mut C, &mut M) -> Result<T, E>], |work, driver, row| {
     Reply::Ready(work(driver.0, row))
 });
 

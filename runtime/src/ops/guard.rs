@@ -7,7 +7,7 @@ use super::write::{Write, name_overflow};
 use crate::driver::Driver;
 use crate::session::{Progress, Scope, Session, retried};
 use crate::sql::assignments::{Assignments, slot_of};
-use crate::sql::condition::Shift;
+use crate::sql::condition::{NumberKind, Shift};
 use crate::sql::row::{self, Set};
 use crate::sql::{ByText, Clause, Sql};
 use crate::{Error, Guarded, Model, Tag};
@@ -64,9 +64,20 @@ pub(crate) async fn shift<M: Model<D::Backend>, D: Driver, V: QueryFragment<D::B
     id: M::Id,
     shift: Result<Shift<V>, Error>,
 ) -> Result<Guarded<M>, Error> {
-    let (column, (clause, within)) = shift.map(|shift| (shift.column, shift.into_clauses()))?;
+    let shift = shift?;
+    let (column, can_round) = (shift.column, matches!(shift.kind, NumberKind::Decimal));
+    let [clause, within, mut exact] = shift.into_clauses((M::LAYOUT.table)());
     let slots = if M::LAYOUT.counters.contains(&column) { 0 } else { slot_of(M::LAYOUT, column)? };
-    guarded(session, &id, within, Assignments { clause, columns: vec![column.into()], slots }).await
+    let outcome =
+        guarded(session, &id, within, Assignments { clause, columns: vec![column.into()], slots }).await?;
+    if can_round && matches!(outcome, Guarded::Refused(_)) {
+        let rows =
+            retried!(session, Scope::Bare, read::fresh::<M, D>(session, Which::KeyTested(&id, &mut exact)))?;
+        if rows.iter().any(|&(_, is_exact)| is_exact == 0) {
+            return Err(Error::InexactAmount { table: M::LAYOUT.name(), column });
+        }
+    }
+    Ok(outcome)
 }
 
 pub(crate) async fn update_where<'c, M: Model<D::Backend>, D: Driver>(

@@ -7,6 +7,7 @@ use crate::dialect::Family;
 use crate::driver::Driver;
 use crate::model::layout::Layout;
 use crate::session::{Progress, Scope, Session, retried};
+use crate::sql::inserted::Inserted;
 use crate::sql::{ByText, Clause, Sql};
 use crate::{Advance, Backend, Error, Model, Tag, Values, Versioned, cause};
 
@@ -70,7 +71,8 @@ async fn insert_and_read<M: Model<D::Backend>, D: Driver>(
         session.command("DO LAST_INSERT_ID(0)").await?;
     }
     session.execute::<ByText>(statement(insert, |_| {})).await?;
-    let row = read::fresh(session, if generated { Which::Generated } else { Which::Key(id) }).await?.pop();
+    let row =
+        read::fresh(session, if generated { Which::Generated(id) } else { Which::Key(id) }).await?.pop();
     row.map(|(row, _)| row).ok_or(Error::Invalid(
         "the new row cannot be found by its key; give the key, or mark an AUTO_INCREMENT key `skip_insertion`",
     ))
@@ -82,18 +84,46 @@ pub(crate) async fn find_or_insert<M: Model<D::Backend>, D: Driver>(
     mut insert: Clause<'_, D::Backend>,
 ) -> Result<M, Error> {
     let scope = lock::scope(session)?;
-    // InnoDB inserts first, so a row without the key would be added even if the key exists.
-    if Session::<D>::FAMILY == Family::InnoDb && !names_key(M::LAYOUT, &insert)? {
-        return Err(OTHER_KEY);
+    if Session::<D>::FAMILY == Family::InnoDb {
+        return insert_then_find(session, &id, &mut insert).await;
     }
-    // On InnoDB, locking a missing key locks its gap, and two who hold that deadlock when they insert.
-    if Session::<D>::FAMILY != Family::InnoDb
-        && let Some((row, _)) =
-            retried!(session, scope, read::locked(session, Which::Key(&id), Locking::EXCLUSIVE))?.pop()
+    if let Some((row, _)) =
+        retried!(session, scope, read::locked(session, Which::Key(&id), Locking::EXCLUSIVE))?.pop()
     {
         return Ok(row);
     }
     retried!(session, Scope::Atomic, insert_or_lock(session, &id, &mut insert)).map(|(row, _)| row)
+}
+
+/// On InnoDB, locking a missing key locks its gap, and two who hold that deadlock when they insert. So the insert comes
+/// first, and is undone if its row has another key.
+async fn insert_then_find<M: Model<D::Backend>, D: Driver>(
+    session: &mut Session<D>,
+    id: &M::Id,
+    insert: &mut Clause<'_, D::Backend>,
+) -> Result<M, Error> {
+    let (values, keys) = (Inserted::of(&**insert)?, M::LAYOUT.keys.iter().map(|key| (key.name, key.name)));
+    let keys: Vec<_> = keys.collect();
+    if !keys.iter().all(|(key, _)| values.has(key)) {
+        return Err(OTHER_KEY);
+    }
+    let mut existed = false;
+    let result = retried!(session, Scope::Atomic, async {
+        let (row, inserted) = insert_or_lock(session, id, insert).await?;
+        if !inserted {
+            return Ok(row);
+        }
+        let mut is_ours: Clause<_> = Box::new(values.condition(insert, &keys));
+        if read::fresh::<M, D>(session, Which::KeyIf(id, &mut is_ours)).await?.is_empty() {
+            existed = true;
+            return Err(OTHER_KEY);
+        }
+        Ok(row)
+    });
+    match result {
+        Err(_) if existed => lock::find(session, id.clone(), Locking::EXCLUSIVE).await,
+        result => result,
+    }
 }
 
 pub(crate) async fn upsert<M: Model<D::Backend>, D: Driver>(
@@ -141,42 +171,26 @@ async fn insert_or_lock<M: Model<D::Backend>, D: Driver>(
     }
 }
 
-/// Inserts within the lock timeout, and says whether it did. If `tolerant`, an existing key is no error.
+/// Inserts, and says whether it did. If `tolerant`, an existing key is no error.
 async fn try_insert<M: Model<D::Backend>, D: Driver>(
     session: &mut Session<D>,
     insert: &mut Clause<'_, D::Backend>,
     tolerant: bool,
 ) -> Result<bool, Error> {
-    let dialect = Session::<D>::DIALECT;
-    let limit = session.retry.settings.lock_timeout.filter(|_| dialect.family != Family::Sqlite);
-    if let Some(limit) = limit {
-        session.command(&(dialect.limit_waits)(limit)).await?;
-    }
     let sql = statement(insert, |sql| {
         if tolerant {
             unless_present(sql, M::LAYOUT);
         }
     });
-    let inserted = match session.execute::<ByText>(sql).await {
+    match session.execute::<ByText>(sql).await {
         Ok(count) => Ok(count > 0),
-        Err(error) if tolerant && dialect.family == Family::InnoDb && cause::has_state(&error, "21000") => {
+        Err(error)
+            if tolerant && Session::<D>::FAMILY == Family::InnoDb && cause::has_state(&error, "21000") =>
+        {
             Ok(false)
         }
-        Err(error) => Err(session.diagnose(error.into()).await),
-    };
-    let restored = if limit.is_some() { session.command(dialect.restore_waits).await } else { Ok(()) };
-    inserted.and_then(|inserted| Ok(restored.map(|()| inserted)?))
-}
-
-/// Whether an INSERT gives every key column a value.
-fn names_key<DB: Backend>(layout: &Layout, insert: &Clause<DB>) -> Result<bool, Error> {
-    let text = crate::sql::text_of(&**insert)?;
-    let columns =
-        text.split_once('(').and_then(|(_, rest)| rest.split_once(") VALUES")).map_or("", |(list, _)| list);
-    Ok(layout
-        .keys
-        .iter()
-        .all(|key| columns.split(", ").any(|column| column.trim_matches(['`', '"']) == key.name)))
+        Err(error) => Err(error.into()),
+    }
 }
 
 fn unless_present<DB: Backend>(sql: &mut Sql<DB>, layout: &Layout) {

@@ -11,6 +11,7 @@ use crate::adaptive::{Plan, Turn, Watch};
 use crate::dialect::Family;
 use crate::driver::Driver;
 use crate::model::Seal;
+use crate::model::change::{Loaded, Original, Twice, changed_fields};
 use crate::model::key::Locate;
 use crate::session::{Scope, Session, retried, scoped};
 use crate::{Error, Model, Strategy, Tag, Versioned, cause, observe};
@@ -54,7 +55,16 @@ pub(crate) async fn modify<M: Model<D::Backend>, B: Body<D, M, T, E>, D: Driver,
     body: B,
 ) -> Result<(M, T), E> {
     session.retry.rereads = true;
-    let mut call = Modify { target, body, failed: None, failures: 0, watch: None, output: PhantomData };
+    let mut call = Modify {
+        target,
+        body,
+        failed: None,
+        failures: 0,
+        must_lock: false,
+        always_writes: B::EXPOSED || session.depth()? > 0,
+        watch: None,
+        output: PhantomData,
+    };
     loop {
         observe::attempt(session.table);
         let error = match call.attempt(session).await {
@@ -65,11 +75,16 @@ pub(crate) async fn modify<M: Model<D::Backend>, B: Body<D, M, T, E>, D: Driver,
         let queues = matches!(error, Error::Stale { .. })
             && call.failed.is_none()
             && call.watch.as_ref().is_some_and(|watch| watch.plan() != Plan::Optimistic);
+        // A deadlock would come again if the closure takes a shared lock on the row, as a foreign key does. Polling for
+        // SQLite's lock should not run the closure each time.
+        call.must_lock |= matches!(error, Error::Conflict(_)) || error.is_sqlite_busy();
         match session.decide(error) {
             Ok(_) if queues => {}
             Ok(wait) => drop(D::sleep(wait, None).get().await),
             Err(error) => return Err(body::conclude(error, call.failed)),
         }
+        // Only under a lock can the closure's own writes to the row be told from those of others.
+        call.must_lock |= B::EXPOSED && session.retry.is_stuck();
         (call.failed, call.failures) = (None, call.failures.saturating_add(1));
     }
 }
@@ -88,6 +103,10 @@ struct Modify<'c, M: Versioned, B, DB, T, E> {
     body: B,
     failed: Option<E>,
     failures: u32,
+    /// Whether an earlier attempt has shown that reading without a lock will not do.
+    must_lock: bool,
+    /// Inside a transaction the version advances even if nothing has changed, which guards the row's aggregate.
+    always_writes: bool,
     /// The record of conflicts on this row, under the adaptive strategy.
     watch: Option<Watch>,
     output: PhantomData<fn() -> T>,
@@ -100,7 +119,7 @@ impl<'c, M: Model<DB>, B, DB: crate::Backend, T, E> Modify<'c, M, B, DB, T, E> {
     {
         let settings = session.retry.settings;
         let checkable = !M::LAYOUT.versions.is_empty() || M::COMPARE.is_some();
-        let strategy = if checkable { settings.strategy } else { Strategy::Pessimistic };
+        let strategy = if checkable && !self.must_lock { settings.strategy } else { Strategy::Pessimistic };
         if session.depth()? > 0 {
             // Inside the caller's transaction a plain read may show the same old snapshot again, and on SQLite
             // it would forfeit the right to wait for the write lock.
@@ -114,16 +133,18 @@ impl<'c, M: Model<DB>, B, DB: crate::Backend, T, E> Modify<'c, M, B, DB, T, E> {
         let mut row = None;
         let id = match &self.target {
             Locate::Key(id) => id.clone(),
-            Locate::Filter(_) => M::id_of(row.insert(self.read(session).await?)),
+            Locate::Filter(_) => M::id_of(&row.insert(self.read(session).await?).row),
         };
         let mut plan = match strategy {
             Strategy::Optimistic => Plan::Optimistic,
             Strategy::Pessimistic => Plan::Lock,
+            // A closure with a connection has a transaction anyway, and a row that it inserts may refer to ours. On
+            // InnoDB two such closures deadlock unless the row is locked first.
+            Strategy::Adaptive if B::EXPOSED => Plan::Lock,
             Strategy::Adaptive if self.failures >= OPTIMISTIC_ATTEMPTS || settings.lock_timeout.is_some() => {
                 Plan::Lock
             }
-            // A closure with a connection has a transaction anyway, so for it a lock costs no more than a turn.
-            Strategy::Adaptive => self.watch.insert(Watch::new((M::LAYOUT.table)(), &id, !B::EXPOSED)).plan(),
+            Strategy::Adaptive => self.watch.insert(Watch::new((M::LAYOUT.table)(), &id)).plan(),
         };
         let mut turn = None;
         if plan == Plan::Turn {
@@ -138,7 +159,7 @@ impl<'c, M: Model<DB>, B, DB: crate::Backend, T, E> Modify<'c, M, B, DB, T, E> {
                 Some(row) => row,
                 None => self.read(session).await?,
             };
-            let turn = turn.map(|turn| (turn, Tag::of(&row)));
+            let turn = turn.map(|turn| (turn, Tag::of(&row.row)));
             let result = self.optimistic(session, row).await;
             if let (Some((turn, from)), Ok((saved, _))) = (turn, &result) {
                 queued = turn.end(&from, Tag::of(saved));
@@ -163,8 +184,15 @@ impl<'c, M: Model<DB>, B, DB: crate::Backend, T, E> Modify<'c, M, B, DB, T, E> {
         }
     }
 
-    async fn read<D: Driver<Backend = DB>>(&mut self, session: &mut Session<D>) -> Result<M, Error> {
-        read::only(scoped!(session, Scope::Bare, read::plain(session, self.which(None)))?)
+    async fn read<D: Driver<Backend = DB>>(&mut self, session: &mut Session<D>) -> Result<Loaded<M>, Error>
+    where
+        B: Body<D, M, T, E>,
+    {
+        // Even a plain read waits behind DDL, and only a frame can limit that.
+        let limited = session.retry.settings.lock_timeout.is_some() && DB::DIALECT.family != Family::Sqlite;
+        let (scope, shape) =
+            (if limited { Scope::Atomic } else { Scope::Bare }, Twice { hashes: B::EXPOSED });
+        read::single(M::LAYOUT, scoped!(session, scope, read::plain_as(session, self.which(None), shape))?)
     }
 
     async fn pessimistic<D: Driver<Backend = DB>>(
@@ -177,59 +205,125 @@ impl<'c, M: Model<DB>, B, DB: crate::Backend, T, E> Modify<'c, M, B, DB, T, E> {
     {
         let scope = if B::EXPOSED { Scope::Exposed { writing: true } } else { Scope::Atomic };
         scoped!(session, scope, async {
-            let rows = read::locked(session, self.which(found), Locking::FOR_WRITE).await?;
+            let shape = Twice { hashes: B::EXPOSED };
+            let rows = read::locked_as(session, self.which(found), Locking::FOR_WRITE, shape).await?;
             if rows.is_empty() && found.is_some() && matches!(self.target, Locate::Filter(_)) {
                 let moved = "the row stopped matching the filter before it was locked";
                 return Err(cause::database_error(DatabaseErrorKind::SerializationFailure, moved).into());
             }
-            self.change(session, read::only(rows)?, false).await
+            self.change(session, read::single(M::LAYOUT, rows)?, Guard::Held).await
         })
     }
 
     async fn optimistic<D: Driver<Backend = DB>>(
         &mut self,
         session: &mut Session<D>,
-        row: M,
+        row: Loaded<M>,
     ) -> Result<(M, T), Error>
     where
         B: Body<D, M, T, E>,
     {
-        // Old values are compared under a lock, and only a locking read can be given a timeout.
-        let locks = M::COMPARE.is_some() || session.retry.settings.lock_timeout.is_some();
+        // Old values are compared under a lock, and only a locking read can be given a short timeout.
+        let locks = B::EXPOSED || M::COMPARE.is_some() || session.retry.settings.lock_timeout.is_some();
         let scope = if B::EXPOSED {
             Scope::Exposed { writing: false }
-        } else if session.depth()? > 0 {
+        } else if session.depth()? > 0 || session.retry.settings.lock_timeout.is_some() {
             Scope::Atomic
         } else if locks {
             Scope::Reread
         } else {
-            Write::whole(&M::id_of(&row), &row, &Tag::of(&row)).scope()
+            Write::whole(&M::id_of(&row.row), &row.row, &Tag::of(&row.row)).scope()
         };
-        scoped!(session, scope, self.change(session, row, locks))
+        scoped!(session, scope, self.change(session, row, if locks { Guard::Lock } else { Guard::Version }))
     }
 
     async fn change<D: Driver<Backend = DB>>(
         &mut self,
         session: &mut Session<D>,
-        mut row: M,
-        locks: bool,
+        Loaded { mut row, original }: Loaded<M>,
+        guard: Guard,
     ) -> Result<(M, T), Error>
     where
         B: Body<D, M, T, E>,
     {
         let seal = Seal::of(&row);
-        let original = M::COMPARE.filter(|_| locks).map(|compare| ((compare.copy)(&row), compare.differs));
         let output = body::call(&mut self.body, &mut session.driver, &mut row, &mut self.failed).await?;
         seal.check(&row)?;
-        if locks {
-            let stored = read::only(read::locked(session, Which::Key(&seal.id), Locking::FOR_WRITE).await?)?;
-            if let Some((original, differs)) = &original
-                && (0..M::LAYOUT.data.len()).any(|field| differs(original, &stored, field))
-            {
-                return Err(read::stale(&seal.tag, &stored));
-            }
+        let fields = changed_fields(&original.row, &row);
+        if fields.is_empty() && !self.always_writes {
+            return Ok((original.row, output));
         }
-        let sent = Write::whole(&seal.id, &row, &seal.tag).save(session).await?;
-        Ok((sent.stored(row), output))
+        let expected = match guard {
+            Guard::Held if B::EXPOSED => Tag::of(&after_own_writes(session, &original, &fields).await?),
+            Guard::Lock => {
+                lock_unchanged(session, &original, &fields, B::EXPOSED).await?;
+                seal.tag
+            }
+            Guard::Held | Guard::Version => seal.tag,
+        };
+        let mut write = Write::fields(&seal.id, &row, &fields, &expected);
+        if session.depth()? > 0 || DB::DIALECT.family != Family::InnoDb {
+            return Ok((write.run_checked(session).await?, output));
+        }
+        let sent = write.save(session).await?.stored(row);
+        Ok((read_back(session, sent).await, output))
+    }
+}
+
+/// What keeps other writers from getting in between the read and the write.
+#[derive(Clone, Copy)]
+enum Guard {
+    /// The row has been locked since it was read.
+    Held,
+    /// The row is locked after the closure has run, and must then be as it was read.
+    Lock,
+    /// The write checks the version.
+    Version,
+}
+
+/// Reads a locked row again after statements of our own transaction may have written it. Fails if writing `fields`
+/// would undo their work.
+pub(crate) async fn after_own_writes<M: Model<D::Backend>, D: Driver>(
+    session: &mut Session<D>,
+    original: &Original<M>,
+    fields: &[usize],
+) -> Result<M, Error> {
+    let rows = read::fresh_as(session, Which::Key(&M::id_of(&original.row)), Twice { hashes: true }).await?;
+    let stored = read::single(M::LAYOUT, rows)?.original;
+    match original.first_overwritten(&stored, fields)? {
+        Some(field) => Err(Error::WrittenTwice { table: M::LAYOUT.name(), field }),
+        None => Ok(stored.row),
+    }
+}
+
+/// Locks a row, and fails as stale if it has been written since it was read.
+async fn lock_unchanged<M: Model<D::Backend>, D: Driver>(
+    session: &mut Session<D>,
+    original: &Original<M>,
+    fields: &[usize],
+    hashes: bool,
+) -> Result<(), Error> {
+    let (id, expected) = (M::id_of(&original.row), Tag::of(&original.row));
+    let rows = read::locked_as(session, Which::Key(&id), Locking::FOR_WRITE, Twice { hashes }).await?;
+    let stored = read::single(M::LAYOUT, rows)?.original;
+    let old_values_differ = M::COMPARE.is_some_and(|compare| {
+        (0..M::LAYOUT.data.len()).any(|field| (compare.differs)(&original.row, &stored.row, field))
+    });
+    if old_values_differ || (hashes && original.first_overwritten(&stored, fields)?.is_some()) {
+        return Err(read::stale(&expected, &stored.row));
+    }
+    read::verify(&expected, &stored.row)
+}
+
+/// The stored form of a row that InnoDB has just committed. If another writer has replaced it already, or the read
+/// fails, the write still stands, and we give the row as it was sent.
+async fn read_back<M: Model<D::Backend>, D: Driver>(session: &mut Session<D>, sent: M) -> M {
+    match read::plain(session, Which::Key(&M::id_of(&sent))).await.and_then(read::only) {
+        Ok(stored) if Tag::of(&sent).matches(&stored) => stored,
+        Ok(_) => sent,
+        Err(error) => {
+            session.diagnose(error).await;
+            sent
+        }
     }
 }

@@ -5,8 +5,10 @@ use std::time::{Duration, Instant};
 
 use crate::dialect::{Backend, Family, whole_millis};
 use crate::driver::Driver;
+use crate::model::layout::Layout;
+use crate::model::{Numbered, Shape};
 use crate::session::Session;
-use crate::sql::{ByText, Clause, Find, Sql, batch, row};
+use crate::sql::{ByText, Clause, Find, Sql, batch, row, text_of};
 use crate::{Error, Model, Tag, Versioned, observe};
 
 /// The rows that a SELECT is after.
@@ -24,14 +26,18 @@ pub(crate) enum Which<'a, 'c, M: Versioned, DB> {
     },
     /// Each numbered with its position in the list.
     List(&'a [&'a M::Id]),
-    /// The row that InnoDB has just inserted under a generated key.
-    Generated,
+    /// The row that InnoDB has just inserted under this key, of which it has generated a part.
+    Generated(&'a M::Id),
 }
 
 impl<'a, M: Versioned, DB> Which<'a, '_, M, DB> {
     /// A list, or the cheaper statement for a single key.
     pub fn each(ids: &'a [&'a M::Id]) -> Self {
         if let [id] = ids { Self::Key(id) } else { Self::List(ids) }
+    }
+
+    fn shape(&self) -> Numbered {
+        Numbered(matches!(self, Self::KeyTested(..) | Self::List(_)))
     }
 }
 
@@ -96,25 +102,28 @@ fn statement<'a, M: Model<DB>, DB: Backend>(which: &'a Which<M, DB>, form: Form)
             sql.list(*limit, "", |sql, limit| sql.text(" LIMIT ").node(DB::bind_integer(limit)))
         }
         Which::List(ids) => batch::select::<M, DB>(&mut sql, ids),
-        Which::Generated => {
-            sql.text(" FROM ").table(layout).text(" WHERE LAST_INSERT_ID() > 0 AND (");
-            sql.key_names(layout).text(") = LAST_INSERT_ID()")
+        Which::Generated(id) => {
+            sql.text(" FROM ").table(layout).text(" WHERE LAST_INSERT_ID() > 0");
+            sql.list(layout.keys.iter().enumerate(), "", |sql, (index, key)| {
+                sql.text(" AND ").name(key.name).text(" = ");
+                if key.generated { sql.text("LAST_INSERT_ID()") } else { sql.node(M::key_value(id, index)) }
+            })
         }
     };
     sql.text(form.lock).text(form.wait);
     sql
 }
 
-async fn select<M: Model<D::Backend>, D: Driver>(
+async fn select<M: Model<D::Backend>, D: Driver, S: Shape<M>>(
     session: &mut Session<D>,
     which: &mut Which<'_, '_, M, D::Backend>,
     form: Form,
-) -> Result<Vec<(M, usize)>, Error> {
-    let numbered = matches!(which, Which::KeyTested(..) | Which::List(_));
+    shape: S,
+) -> Result<Vec<S::Output>, Error> {
     let rows = if matches!(which, Which::Key(_)) && form.lock.is_empty() {
-        M::fetch::<D, Find<M>>(&mut session.driver, statement(which, form), false)
+        M::fetch_as::<D, Find<M>, S>(&mut session.driver, statement(which, form), shape)
     } else {
-        M::fetch::<D, ByText>(&mut session.driver, statement(which, form), numbered)
+        M::fetch_as::<D, ByText, S>(&mut session.driver, statement(which, form), shape)
     };
     Ok(rows.get().await?)
 }
@@ -122,71 +131,138 @@ async fn select<M: Model<D::Backend>, D: Driver>(
 /// Reads without a lock.
 pub(crate) async fn plain<M: Model<D::Backend>, D: Driver>(
     session: &mut Session<D>,
-    mut which: Which<'_, '_, M, D::Backend>,
+    which: Which<'_, '_, M, D::Backend>,
 ) -> Result<Vec<(M, usize)>, Error> {
-    select(session, &mut which, Form::new("", "")).await
+    let shape = which.shape();
+    plain_as(session, which, shape).await
+}
+
+pub(crate) async fn plain_as<M: Model<D::Backend>, D: Driver, S: Shape<M>>(
+    session: &mut Session<D>,
+    mut which: Which<'_, '_, M, D::Backend>,
+    shape: S,
+) -> Result<Vec<S::Output>, Error> {
+    select(session, &mut which, Form::new("", ""), shape).await
 }
 
 /// Reads rows that we have just written or tried to. Inside an InnoDB transaction this must be a locking read:
 /// a plain one would show an old snapshot, or fix the snapshot for the caller's later reads.
 pub(crate) async fn fresh<M: Model<D::Backend>, D: Driver>(
     session: &mut Session<D>,
-    mut which: Which<'_, '_, M, D::Backend>,
+    which: Which<'_, '_, M, D::Backend>,
 ) -> Result<Vec<(M, usize)>, Error> {
-    let locks = Session::<D>::FAMILY == Family::InnoDb && session.depth()? > 0;
-    select(session, &mut which, Form::new(if locks { Session::<D>::DIALECT.lock_exclusive } else { "" }, ""))
-        .await
+    let shape = which.shape();
+    fresh_as(session, which, shape).await
 }
 
-/// Reads with a lock, within the session's lock timeout. On PostgreSQL a failure leaves that timeout set, so a
-/// caller that has one must roll back a frame.
+pub(crate) async fn fresh_as<M: Model<D::Backend>, D: Driver, S: Shape<M>>(
+    session: &mut Session<D>,
+    mut which: Which<'_, '_, M, D::Backend>,
+    shape: S,
+) -> Result<Vec<S::Output>, Error> {
+    let locks = Session::<D>::FAMILY == Family::InnoDb && session.depth()? > 0;
+    let lock = if locks { Session::<D>::DIALECT.lock_exclusive } else { "" };
+    select(session, &mut which, Form::new(lock, ""), shape).await
+}
+
+/// Reads with a lock, within the session's lock timeout. On PostgreSQL it is the frame that sets that timeout, so a
+/// caller that has one must open a frame.
 pub(crate) async fn locked<M: Model<D::Backend>, D: Driver>(
+    session: &mut Session<D>,
+    which: Which<'_, '_, M, D::Backend>,
+    locking: Locking,
+) -> Result<Vec<(M, usize)>, Error> {
+    let shape = which.shape();
+    locked_as(session, which, locking, shape).await
+}
+
+pub(crate) async fn locked_as<M: Model<D::Backend>, D: Driver, S: Shape<M> + Copy>(
     session: &mut Session<D>,
     mut which: Which<'_, '_, M, D::Backend>,
     locking: Locking,
-) -> Result<Vec<(M, usize)>, Error> {
+    shape: S,
+) -> Result<Vec<S::Output>, Error> {
     let _wait = observe::LockWait::start(session.table);
-    let dialect = Session::<D>::DIALECT;
+    let (dialect, timeout) = (Session::<D>::DIALECT, session.lock_timeout());
     let lock = match locking.mode {
         Mode::Exclusive => dialect.lock_exclusive,
         Mode::NoKey => dialect.lock_no_key,
         Mode::Shared => dialect.lock_shared,
     };
-    if dialect.family == Family::Sqlite {
-        if !session.writing {
-            session.execute::<ByText>(row::take_write_lock(M::LAYOUT)).await?;
-        }
-        return select(session, &mut which, Form::new("", "")).await;
-    }
-    let timeout = match session.retry.settings.lock_timeout {
-        _ if locking.skip_locked => {
-            return select(session, &mut which, Form::new(lock, " SKIP LOCKED")).await;
-        }
-        None => return select(session, &mut which, Form::new(lock, "")).await,
-        Some(timeout) => timeout,
+    let mut wait = match timeout {
+        _ if dialect.family == Family::Sqlite => "",
+        _ if locking.skip_locked => " SKIP LOCKED",
+        Some(Duration::ZERO) => " NOWAIT",
+        _ => "",
     };
-    if dialect.family == Family::InnoDb {
+    if dialect.family == Family::Sqlite && !session.writing {
+        session.execute::<ByText>(row::take_write_lock(M::LAYOUT)).await?;
+        session.retry.end_busy_wait();
+    }
+    if let (Some(timeout), Family::InnoDb) = (timeout, dialect.family) {
+        let start = Instant::now();
+        open_table(session, M::LAYOUT, lock, timeout).await?;
         // The server's own limit can end a wait early, and ours can end a statement that never waited. So the
         // wait goes on while there is time, and the last try does not wait.
-        let (start, mut left) = (Instant::now(), timeout);
-        while !left.is_zero() {
-            let form = Form { limit: Some(left), lock, wait: "" };
-            let error = match select(session, &mut which, form).await {
-                Err(error) => session.diagnose(error).await,
+        let mut left = timeout;
+        while wait.is_empty() {
+            match select(session, &mut which, Form { limit: Some(left), lock, wait }, shape).await {
+                Err(error) => pass_lock_timeout(session, error).await.map(drop)?,
                 rows => return rows,
-            };
-            if !matches!(error, Error::LockUnavailable(_)) || !session.survived() {
-                return Err(error);
             }
             left = timeout.saturating_sub(start.elapsed());
+            wait = if left.is_zero() { " NOWAIT" } else { "" };
         }
-    } else if timeout > Duration::ZERO {
-        session.command(&(dialect.limit_waits)(timeout)).await?;
-        let rows = select(session, &mut which, Form::new(lock, "")).await?;
-        session.command(dialect.restore_waits).await?;
-        return Ok(rows);
     }
-    select(session, &mut which, Form::new(lock, " NOWAIT")).await
+    select(session, &mut which, Form::new(lock, wait), shape).await
+}
+
+/// Takes InnoDB's lock on a table's definition within `timeout`. Behind DDL, preparing a statement waits for that
+/// lock whatever limit the statement carries, so this one is sent as text.
+async fn open_table<D: Driver>(
+    session: &mut Session<D>,
+    layout: &Layout,
+    lock: &'static str,
+    timeout: Duration,
+) -> Result<(), Error> {
+    // A busy server can run out of time without having waited, so a short timeout gets a few tries of this length.
+    const SHORTEST_TRY: Duration = Duration::from_millis(30);
+    const FEWEST_TRIES: u32 = 3;
+    let (start, mut tries) = (Instant::now(), 0);
+    loop {
+        let limit = timeout.saturating_sub(start.elapsed()).max(SHORTEST_TRY);
+        let script = {
+            let mut sql =
+                Sql::<D::Backend>::from_text((Session::<D>::DIALECT.opening)("SELECT", false, Some(limit)));
+            text_of(sql.text("1 FROM ").table(layout).text(" LIMIT 0").text(lock))?
+        };
+        let Err(error) = session.driver.script(&script).get().await else { return Ok(()) };
+        let error = pass_lock_timeout(session, error.into()).await?;
+        tries += 1;
+        if tries >= FEWEST_TRIES && start.elapsed() >= timeout {
+            return Err(error);
+        }
+    }
+}
+
+/// Gives `Ok` if InnoDB has only ended a wait for a lock, so that the statement can be tried again.
+async fn pass_lock_timeout<D: Driver>(session: &mut Session<D>, error: Error) -> Result<Error, Error> {
+    match session.diagnose(error).await {
+        error @ Error::LockUnavailable(_) if session.survived() => Ok(error),
+        error => Err(error),
+    }
+}
+
+/// Before a write that InnoDB could limit only in whole seconds, locks its row within the timeout of the transaction
+/// around the call.
+pub(crate) async fn lock_in_time<M: Model<D::Backend>, D: Driver>(
+    session: &mut Session<D>,
+    id: &M::Id,
+) -> Result<(), Error> {
+    if Session::<D>::FAMILY == Family::InnoDb && session.enclosing_timeout.is_some() {
+        locked::<M, D>(session, Which::Key(id), Locking::FOR_WRITE).await?;
+    }
+    Ok(())
 }
 
 /// Locks rows in the order of `ids`, and gives each at its position.
@@ -212,11 +288,16 @@ pub(crate) fn place<M>(rows: &mut Vec<Option<M>>, count: usize, numbered: Vec<(M
 }
 
 /// The one row that a read should have found.
-pub(crate) fn only<M: Versioned>(mut rows: Vec<(M, usize)>) -> Result<M, Error> {
+pub(crate) fn only<M: Versioned>(rows: Vec<(M, usize)>) -> Result<M, Error> {
+    single(M::LAYOUT, rows).map(|(row, _)| row)
+}
+
+/// As [`only`], for rows in any shape.
+pub(crate) fn single<T>(layout: &Layout, mut rows: Vec<T>) -> Result<T, Error> {
     match rows.pop() {
-        None => Err(Error::not_found(M::LAYOUT.name())),
-        Some(_) if !rows.is_empty() => Err(Error::Ambiguous { table: M::LAYOUT.name() }),
-        Some((row, _)) => Ok(row),
+        None => Err(Error::not_found(layout.name())),
+        Some(_) if !rows.is_empty() => Err(Error::Ambiguous { table: layout.name() }),
+        Some(row) => Ok(row),
     }
 }
 

@@ -103,6 +103,7 @@ async fn delete_at<M: Model<D::Backend>, D: Driver>(
             return Ok(false);
         }
     }
+    read::lock_in_time::<M, D>(session, id).await?;
     let statement = || -> Sql<D::Backend> {
         let mut sql = row::delete(M::LAYOUT);
         sql.where_key::<M>(id).and_versions::<M>(&tag.only(if in_sql { u64::MAX } else { 0 }));
@@ -147,6 +148,10 @@ impl Candidates {
         id: &M::Id,
     ) -> Result<T, Error> {
         let tag = self.tags.pop().unwrap_or_default();
-        retried!(session, Scope::Bare, async { Err(read::explain_miss::<M, D>(session, id, &tag).await) })
+        let miss = retried!(session, Scope::Bare, async {
+            Err(read::explain_miss::<M, D>(session, id, &tag).await)
+        });
+        // If the client sent no tag that could match, no retry can.
+        miss.map_err(|error| if tag.is_empty() { error.into_final() } else { error })
     }
 }

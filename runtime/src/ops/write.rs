@@ -63,6 +63,12 @@ impl<'a, 'c, M: Model<DB>, DB: Backend> Write<'a, 'c, M, DB> {
         Self::new(id, Set::Row(row), expected, M::LAYOUT.all_slots())
     }
 
+    /// Writes some data fields, and advances every version.
+    pub fn fields(id: &'a M::Id, row: &'a M, fields: &'a [usize], expected: &'a Tag) -> Self {
+        let set = if fields.len() == M::LAYOUT.data.len() { Set::Row(row) } else { Set::Fields(row, fields) };
+        Self::new(id, set, expected, M::LAYOUT.all_slots())
+    }
+
     /// The least that this write must run in.
     pub fn scope(&self) -> Scope {
         let returns = DB::DIALECT.family == Family::Postgres;
@@ -106,6 +112,7 @@ impl<'a, 'c, M: Model<DB>, DB: Backend> Write<'a, 'c, M, DB> {
             let next = layout.next(&Tag::of(&stored), self.advance)?;
             return self.transmit(session, &Tag::default(), next).await;
         }
+        read::lock_in_time::<M, D>(session, self.id).await?;
         match layout.next(self.expected, self.advance) {
             Ok(next) => self.transmit(session, self.expected, next).await,
             // A client may claim the maximum for a row that is nowhere near it.

@@ -9,6 +9,7 @@ use crate::dialect::{Backend, Family};
 use crate::driver::{Decode, Driver};
 use crate::model::layout::{Layout, TableName};
 use crate::session::Session;
+use crate::sql::tokens::tokens;
 use crate::sql::{ByText, Sql, row};
 
 pub(super) struct Catalog {
@@ -24,7 +25,8 @@ pub(super) struct Catalog {
     pub read_only: bool,
 }
 
-pub(super) struct Column {
+#[derive(Clone)]
+pub(crate) struct Column {
     pub name: String,
     pub sql_type: String,
     pub nullable: bool,
@@ -42,13 +44,23 @@ pub(super) struct Index {
 
 pub(super) struct Trigger {
     pub name: String,
+    /// It is empty if the account may not see it.
     pub body: String,
     pub enabled: bool,
     /// It runs at the point of an UPDATE where it can set a column.
     pub can_maintain: bool,
+    pub on_update: bool,
+    pub on_insert: bool,
+    /// It runs once for each row, and its body is SQL.
+    pub plain: bool,
+    /// It runs at the commit.
+    pub deferred: bool,
+    /// It is the one that `diesel_manage_updated_at` installs.
+    pub diesels: bool,
 }
 
-/// Each gives three strings a row. `{table}` and `{schema}` are bound, and `{catalog}` is the schema as a name.
+/// Each gives three strings a row. `{table}` and `{schema}` are bound, `{catalog}` is the schema as a name, and
+/// `{qualified}` the table as one.
 struct Queries {
     /// The name, the type, and words for its properties.
     columns: &'static str,
@@ -67,6 +79,7 @@ const SQLITE: Queries = Queries {
         UNION ALL SELECT i.name, coalesce(c.name, ''), iif(i.\"unique\", 'unique', '')
         FROM pragma_index_list({table}, {schema}) AS i, pragma_index_info(i.name, {schema}) AS c WHERE NOT i.partial",
     triggers: "SELECT name, sql, iif(instr(substr(upper(sql), 1, instr(upper(sql), 'BEGIN')), 'UPDATE'), 'maintains', '')
+            || iif(name GLOB '__diesel_manage_updated_at_*', ' diesels', '')
         FROM {catalog}.sqlite_master WHERE type = 'trigger' AND tbl_name = {table} COLLATE NOCASE",
 };
 
@@ -75,6 +88,7 @@ macro_rules! postgres_table {
         "to_regclass(concat_ws('.', quote_ident(nullif({schema}, '')), quote_ident({table})))"
     };
 }
+pub(super) use postgres_table;
 
 const POSTGRES: Queries = Queries {
     columns: concat!(
@@ -101,8 +115,13 @@ const POSTGRES: Queries = Queries {
                 THEN 'BEGIN NEW.' || quote_ident(split_part(encode(tgargs, 'escape'), chr(92), 1)) || ' ='
                 ELSE prosrc END,
             concat_ws(' ', CASE WHEN tgenabled NOT IN ('O', 'A') THEN 'disabled' END,
-                CASE WHEN tgtype & 19 = 19 THEN 'maintains' END)
-        FROM pg_trigger JOIN pg_proc ON pg_proc.oid = tgfoid WHERE NOT tgisinternal AND tgrelid = ",
+                CASE WHEN tgtype & 19 = 19 THEN 'maintains' END,
+                CASE WHEN tgtype & 16 > 0 THEN 'update' END, CASE WHEN tgtype & 4 > 0 THEN 'insert' END,
+                CASE WHEN tgtype & 1 = 0 OR lanname <> 'plpgsql' THEN 'opaque' END,
+                CASE WHEN tginitdeferred THEN 'deferred' END,
+                CASE WHEN proname = 'diesel_set_updated_at' THEN 'diesels' END)
+        FROM pg_trigger JOIN pg_proc ON pg_proc.oid = tgfoid JOIN pg_language ON pg_language.oid = prolang
+        WHERE NOT tgisinternal AND tgrelid = ",
         postgres_table!()
     ),
 };
@@ -118,7 +137,7 @@ const INNODB: Queries = Queries {
         WHERE table_schema = COALESCE(NULLIF({schema}, ''), DATABASE()) AND table_name = {table}
         AND index_type IN ('BTREE', 'HASH') ORDER BY index_name, seq_in_index",
     triggers: "SELECT trigger_name, COALESCE(action_statement, ''),
-            IF(event_manipulation = 'UPDATE' AND action_timing = 'BEFORE', 'maintains', '')
+            CONCAT(LOWER(event_manipulation), IF(event_manipulation = 'UPDATE' AND action_timing = 'BEFORE', ' maintains', ''))
         FROM information_schema.triggers
         WHERE event_object_schema = COALESCE(NULLIF({schema}, ''), DATABASE()) AND event_object_table = {table}",
 };
@@ -142,27 +161,10 @@ const POSTGRES_READ_ONLY: &str = "SELECT 'yes' WHERE current_setting('transactio
 impl Catalog {
     pub async fn read<D: Driver>(session: &mut Session<D>, layout: &Layout) -> Result<Self, Error> {
         let table = (layout.table)();
-        let queries = match Session::<D>::FAMILY {
-            Family::Sqlite => SQLITE,
-            Family::Postgres => POSTGRES,
-            Family::InnoDb => INNODB,
-        };
-        let columns =
-            ask(session, table, queries.columns).await?.into_iter().map(|[name, sql_type, is]| Column {
-                name,
-                sql_type,
-                nullable: is.contains("nullable"),
-                invisible: is.contains("invisible"),
-                computed: is.contains("computed"),
-                fresh: is.contains("fresh"),
-            });
-        let triggers = ask(session, table, queries.triggers).await?.into_iter().map(|[name, body, is]| {
-            Trigger { name, body, enabled: !is.contains("disabled"), can_maintain: is.contains("maintains") }
-        });
         let mut catalog = Self {
-            columns: columns.collect(),
-            indexes: indexes(&ask(session, table, queries.indexes).await?),
-            triggers: triggers.collect(),
+            columns: columns(session, table).await?,
+            indexes: indexes(&ask(session, table, queries::<D>().indexes).await?),
+            triggers: triggers(session, table).await?,
             weak_engine: None,
             unguarded_children: Vec::new(),
             autocommit: true,
@@ -199,6 +201,56 @@ impl Catalog {
     }
 }
 
+fn queries<D: Driver>() -> Queries {
+    match Session::<D>::FAMILY {
+        Family::Sqlite => SQLITE,
+        Family::Postgres => POSTGRES,
+        Family::InnoDb => INNODB,
+    }
+}
+
+pub(super) async fn columns<D: Driver>(
+    session: &mut Session<D>,
+    table: TableName<'_>,
+) -> Result<Vec<Column>, Error> {
+    let column = |[name, sql_type, is]: [String; 3]| Column {
+        name,
+        sql_type,
+        nullable: is.contains("nullable"),
+        invisible: is.contains("invisible"),
+        computed: is.contains("computed"),
+        fresh: is.contains("fresh"),
+    };
+    Ok(ask(session, table, queries::<D>().columns).await?.into_iter().map(column).collect())
+}
+
+pub(super) async fn triggers<D: Driver>(
+    session: &mut Session<D>,
+    table: TableName<'_>,
+) -> Result<Vec<Trigger>, Error> {
+    let trigger = |[name, body, mut is]: [String; 3]| {
+        // SQLite keeps only the whole statement, in which the event comes before any other such word.
+        if Session::<D>::FAMILY == Family::Sqlite {
+            let event = tokens(&body, Family::Sqlite)
+                .into_iter()
+                .find(|word| word.is_any(&["update", "insert", "delete"]));
+            is.extend(event.map(|event| format!(" {}", event.text.to_lowercase())));
+        }
+        Trigger {
+            name,
+            enabled: !is.contains("disabled"),
+            can_maintain: is.contains("maintains"),
+            on_update: is.contains("update"),
+            on_insert: is.contains("insert"),
+            plain: !is.contains("opaque") && !body.is_empty(),
+            deferred: is.contains("deferred"),
+            diesels: is.contains("diesels"),
+            body,
+        }
+    };
+    Ok(ask(session, table, queries::<D>().triggers).await?.into_iter().map(trigger).collect())
+}
+
 fn indexes(rows: &[[String; 3]]) -> Vec<Index> {
     let index = |rows: &[[String; 3]]| Index {
         columns: rows.iter().map(|[_, column, _]| column.clone()).collect(),
@@ -208,9 +260,9 @@ fn indexes(rows: &[[String; 3]]) -> Vec<Index> {
 }
 
 /// Runs a query of ours about a table.
-async fn ask<D: Driver>(
+pub(super) async fn ask<D: Driver>(
     session: &mut Session<D>,
-    table: TableName,
+    table: TableName<'_>,
     query: &'static str,
 ) -> Result<Vec<[String; 3]>, Error> {
     let schema = table.schema.unwrap_or(if Session::<D>::FAMILY == Family::Sqlite { "main" } else { "" });
@@ -221,6 +273,7 @@ async fn ask<D: Driver>(
                 "table" => sql.node(D::Backend::bind_text(table.name.into())),
                 "schema" => sql.node(D::Backend::bind_text(schema.into())),
                 "catalog" => sql.name(schema),
+                "qualified" => sql.named_table(table),
                 text => sql.text(text),
             };
         }
@@ -248,7 +301,8 @@ pub(super) async fn exceeds<D: Driver>(
     Ok(!rows.get().await?.is_empty())
 }
 
-struct Strings;
+/// Reads up to three strings of a row.
+pub(crate) struct Strings;
 
 impl<DB: Backend> Decode<DB> for Strings {
     type Output = [String; 3];

@@ -1,25 +1,27 @@
 //! Decides what is wrong with a table.
 
 use super::catalog::{self, Catalog, Column, Trigger};
+use super::folding::Rules;
 use super::{Finding, Problem, Report, fixes, maintained};
 use crate::dialect::Family;
 use crate::driver::Driver;
 use crate::migration::{Event, Plan, VersionPlan};
 use crate::model::layout::{EMBEDDED, Layout};
 use crate::session::{Scope, Session, retried};
-use crate::{Advance, Error};
+use crate::{Advance, Error, Model};
 
 /// Above this, JavaScript clients would round a version.
 const CEILING: i128 = 1 << 53;
 
-pub(super) async fn check<D: Driver>(
+pub(super) async fn check<M: Model<D::Backend>, D: Driver>(
     session: &mut Session<D>,
-    layout: &'static Layout,
     lookups: Vec<&'static str>,
 ) -> Result<Report, Error> {
+    let layout = M::LAYOUT;
     retried!(session, Scope::Bare, async {
         let catalog = Catalog::read(session, layout).await?;
         let mut check = Check::new(Session::<D>::FAMILY, layout, &catalog);
+        let mut unfoldable = Vec::new();
         check.connection();
         if catalog.columns.is_empty() {
             check.note(Problem::MissingTable, None);
@@ -34,8 +36,9 @@ pub(super) async fn check<D: Driver>(
                 }
             }
             check.triggers();
+            unfoldable = Rules::read::<M, D>(session).await?.reasons();
         }
-        Ok(Report { table: layout.name(), findings: check.findings })
+        Ok(Report { table: layout.name(), findings: check.findings, unfoldable })
     })
 }
 
@@ -74,7 +77,8 @@ impl<'a> Check<'a> {
 
     fn is_maintained(&self, column: &Column) -> bool {
         let mut triggers = self.catalog.triggers.iter().filter(|it| it.enabled && it.can_maintain);
-        column.computed || triggers.any(|it| maintained::sets(&it.body, &self.plan.table, &column.name))
+        column.computed
+            || triggers.any(|it| maintained::sets(&it.body, &self.plan.table, &column.name, self.plan.family))
     }
 
     /// A trigger keeps its name when its table is renamed.
@@ -178,9 +182,7 @@ impl<'a> Check<'a> {
     /// Triggers count, so other kinds of version have none.
     fn triggers(&mut self) {
         let layout = self.layout;
-        if layout.versions.is_empty()
-            || !layout.versions.iter().all(|it| matches!(it.advance, Advance::ByOne { .. }))
-        {
+        if layout.versions.is_empty() || !layout.counts_versions() {
             return;
         }
         for child in &self.catalog.unguarded_children {

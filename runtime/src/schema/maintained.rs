@@ -1,11 +1,16 @@
 //! Finds the columns that a trigger sets, by reading its source.
 
+use crate::dialect::Family;
+use crate::sql::tokens::tokens;
+
 /// Whether a trigger's body gives `column` a value that does not come from the one being written.
 ///
 /// That leaves out a trigger such as `NEW.email = lower(NEW.email)`, whose column the model must go on writing.
-pub(super) fn sets(body: &str, table: &str, column: &str) -> bool {
+pub(super) fn sets(body: &str, table: &str, column: &str, family: Family) -> bool {
     let (body, table, column) = (body.to_lowercase(), table.to_lowercase(), column.to_lowercase());
-    let words = words(&body);
+    let words: Vec<_> =
+        tokens(&body, family).iter().map(|token| token.name().unwrap_or(token.text.into())).collect();
+    let words: Vec<&str> = words.iter().map(AsRef::as_ref).collect();
     words.split(|&word| word == ";").any(|statement| {
         // SQLite's triggers cannot assign to NEW, and update their own table.
         let rewrites = statement.windows(3).any(|words| words == ["update", &table, "set"]);
@@ -26,30 +31,9 @@ pub(super) fn sets(body: &str, table: &str, column: &str) -> bool {
     })
 }
 
-/// Splits SQL into names, without their quotes, and signs. Comments and strings are dropped.
-fn words(mut sql: &str) -> Vec<&str> {
-    let mut words = Vec::new();
-    while let Some(first) = sql.chars().next() {
-        let until = |start: usize, end: &str| sql[start..].split_once(end).unwrap_or((&sql[start..], ""));
-        let is_name = |letter: char| letter == '_' || letter.is_alphanumeric();
-        let (word, rest) = match first {
-            '-' if sql.starts_with("--") => ("", until(2, "\n").1),
-            '/' if sql.starts_with("/*") => ("", until(2, "*/").1),
-            '\'' => ("", until(1, "'").1),
-            '"' | '`' => until(1, &sql[..1]),
-            '[' => until(1, "]"),
-            _ if is_name(first) => sql.split_at(sql.find(|letter| !is_name(letter)).unwrap_or(sql.len())),
-            _ => sql.split_at(first.len_utf8()),
-        };
-        words.extend(Some(word).filter(|word| !word.trim().is_empty()));
-        sql = rest;
-    }
-    words
-}
-
 #[cfg(test)]
 mod tests {
-    use super::sets;
+    use super::*;
 
     #[test]
     fn only_an_assignment_that_ignores_the_written_value_counts() {
@@ -65,7 +49,7 @@ mod tests {
             ("BEGIN NEW.at := lower(NEW.at); /* ; NEW.at := 1 */ END", false),
             ("BEGIN NEW.attempts := 1; é \"", false),
         ] {
-            assert_eq!(sets(body, "t", "at"), expected, "{body}");
+            assert_eq!(sets(body, "t", "at", Family::Sqlite), expected, "{body}");
         }
     }
 }

@@ -1,12 +1,18 @@
 //! Compares a model with its table in a live database.
 
-mod catalog;
+pub(crate) mod catalog;
 mod check;
 mod fixes;
+#[cfg_attr(
+    not(any(feature = "r2d2", feature = "deadpool", feature = "bb8")),
+    allow(dead_code, reason = "without a combiner, only the check reads the rules")
+)]
+pub(crate) mod folding;
 mod maintained;
 
 use std::fmt;
 
+pub use self::folding::unfoldable::Unfoldable;
 use crate::model::embed::Columns;
 
 traits! {
@@ -17,13 +23,13 @@ traits! {
         /// It changes nothing. To find versions near their maximum it reads the table once for each version.
         fn check_schema / check_schema_async [] (conn: &mut C) -> Report
         where [] {
-            conn, Self::LAYOUT.settings, check::check, layout = Self::LAYOUT, lookups = Vec::new()
+            conn, Self::LAYOUT.settings, check::check::<Self, _>, lookups = Vec::new()
         }
 
         /// As `check_schema`, and also that each of a tuple of columns by which rows are locked starts an index.
         fn check_schema_with_lookups / check_schema_with_lookups_async [L] (conn: &mut C, _lookups: L) -> Report
         where [L: Columns + diesel::AppearsOnTable<Self::Table> + Send] {
-            conn, Self::LAYOUT.settings, check::check, layout = Self::LAYOUT, lookups = names::<L>()
+            conn, Self::LAYOUT.settings, check::check::<Self, _>, lookups = names::<L>()
         }
     }
 }
@@ -43,6 +49,8 @@ pub struct Report {
     pub table: &'static str,
     /// The findings, in the order in which to run their fixes.
     pub findings: Vec<Finding>,
+    /// Why a combiner would write changes of this model one by one. These cost only speed, and are no problems.
+    pub unfoldable: Vec<Unfoldable>,
 }
 
 /// One problem, and what to do about it.
@@ -122,7 +130,10 @@ impl fmt::Display for Report {
                 fix.lines().filter(|line| !line.is_empty()).try_for_each(|line| write!(f, "\n    {line}"))?;
             }
         }
-        Ok(())
+        if !self.unfoldable.is_empty() {
+            f.write_str("\n\nA combiner writes these changes one by one, which costs only speed:")?;
+        }
+        self.unfoldable.iter().try_for_each(|reason| write!(f, "\n- {reason}"))
     }
 }
 

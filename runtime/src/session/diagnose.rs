@@ -25,6 +25,8 @@ const MYSQL_NOWAIT: i32 = 3572;
 const READ_CONDITIONS: &str = "GET DIAGNOSTICS @diesel_lock_conditions = NUMBER; \
     GET DIAGNOSTICS CONDITION @diesel_lock_conditions @diesel_lock_last = MYSQL_ERRNO; \
     GET DIAGNOSTICS CONDITION 1 @diesel_lock_first = MYSQL_ERRNO";
+/// This overflows if there were any, and so ends its script.
+const FAIL_ON_CONDITIONS: &str = "SET @diesel_lock_check = 18446744073709551615 + @diesel_lock_conditions";
 const SELECT_CONDITIONS: &str = "SELECT CAST(IF(@diesel_lock_conditions > 0, @diesel_lock_first, 0) AS SIGNED), \
     CAST(IF(@diesel_lock_conditions > 0, @diesel_lock_last, 0) AS SIGNED), CAST(@@innodb_rollback_on_timeout AS SIGNED)";
 
@@ -60,13 +62,17 @@ impl<D: Driver> Session<D> {
                 return error;
             }
         };
-        let Some([first, last, rolls_back_on_timeout]) = self.conditions().await else {
+        let conditions = match std::mem::take(&mut self.conditions_kept) {
+            true => self.kept_conditions().await,
+            false => self.conditions().await,
+        };
+        let Some([first, last, rolls_back_on_timeout]) = conditions else {
             return Error::Database(source);
         };
         let raised = |codes: &[i32]| codes.contains(&first) || codes.contains(&last);
         // When a conflict ends the transaction under one of Diesel's savepoints, Diesel reports only that.
         let hidden = raised(&[NO_SUCH_SAVEPOINT]) && source.to_string().contains("diesel_savepoint_");
-        let timed = self.retry.settings.lock_timeout.is_some();
+        let timed = self.lock_timeout().is_some();
         if hidden || raised(&[RECORD_CHANGED, DEADLOCK]) {
             self.lost = true;
             Error::conflict(source)
@@ -83,6 +89,15 @@ impl<D: Driver> Session<D> {
         }
     }
 
+    /// Runs `rollback` in one script with the question whether InnoDB's last statement failed, and only if it did not.
+    /// Says whether it ran. A refusal that merely looks like a database's error thus costs no further round trip.
+    pub(super) async fn roll_back_unless_failed(&mut self, rollback: &str) -> bool {
+        let script = format!("{READ_CONDITIONS}; {FAIL_ON_CONDITIONS}; {rollback}");
+        let result = self.driver.script(&script).get().await;
+        self.conditions_kept = result.as_ref().is_err_and(|error| cause::has_state(error, "22003"));
+        result.is_ok()
+    }
+
     /// Whether the transaction is still there after the error that was last diagnosed.
     pub fn survived(&self) -> bool {
         !self.lost
@@ -95,6 +110,10 @@ impl<D: Driver> Session<D> {
 
     async fn conditions(&mut self) -> Option<[i32; 3]> {
         self.driver.script(READ_CONDITIONS).get().await.ok()?;
+        self.kept_conditions().await
+    }
+
+    async fn kept_conditions(&mut self) -> Option<[i32; 3]> {
         self.driver
             .load(Sql::from_text(SELECT_CONDITIONS).identify::<ByText, Untyped>(), Conditions)
             .get()

@@ -12,7 +12,9 @@ use diesel::QueryResult;
 use diesel::connection::{TransactionDepthChange, TransactionManagerStatus};
 use diesel::result::Error as DieselError;
 
+use super::limit::Announcement;
 use super::{Progress, Session};
+use crate::cause::Mark;
 use crate::dialect::{Family, Framing, GALERA_MARK, GENERIC_PLANS, whole_millis};
 use crate::driver::Driver;
 use crate::{Error, cause};
@@ -46,6 +48,21 @@ pub(crate) struct Frame {
     /// The depth outside the frame.
     depth: u32,
     opened: bool,
+    /// The lock timeout that is set for as long as the frame is open.
+    limit: Option<Duration>,
+}
+
+impl Frame {
+    fn rollback(&self) -> Cow<'static, str> {
+        match self.depth {
+            0 => self.framing.rollback.into(),
+            // Without the release, each failure would leave one more savepoint open.
+            depth => {
+                format!("ROLLBACK TO SAVEPOINT diesel_lock_{depth}; RELEASE SAVEPOINT diesel_lock_{depth}")
+                    .into()
+            }
+        }
+    }
 }
 
 impl<D: Driver> Session<D> {
@@ -53,11 +70,18 @@ impl<D: Driver> Session<D> {
         let depth = self.depth()?;
         let checked = matches!(scope, Scope::Exposed { .. })
             || (Self::DIALECT.may_be_galera && MET_GALERA.load(Relaxed));
+        let limit = self.retry.settings.lock_timeout.filter(|_| match (scope, Self::FAMILY) {
+            (Scope::Bare | Scope::Round { .. }, _) | (_, Family::Sqlite) => false,
+            // InnoDB's locking reads carry their own limit.
+            (Scope::Reread, family) => family == Family::Postgres,
+            (Scope::Atomic | Scope::Exposed { .. }, _) => true,
+        });
         let mut frame = Frame {
             scope,
             framing: if checked { &Self::DIALECT.exposed } else { &Self::DIALECT.own },
             depth,
-            opened: scope != Scope::Bare && (scope != Scope::Reread || depth == 0),
+            opened: scope != Scope::Bare && (scope != Scope::Reread || depth == 0 || limit.is_some()),
+            limit,
         };
         (self.progress, self.lost) = (Progress::Unwritten, false);
         if depth > 0 && self.retry.settings.isolation.is_some() {
@@ -69,9 +93,13 @@ impl<D: Driver> Session<D> {
             return Ok(frame);
         }
         if depth > 0 {
+            let mut savepoint = format!("SAVEPOINT diesel_lock_{depth}");
+            if let (Some(limit), Family::Postgres) = (limit, Self::FAMILY) {
+                savepoint = format!("{savepoint}; {}", (Self::DIALECT.limit_waits)(limit, depth));
+            }
             // Galera reports a lost transaction to whichever statement comes next.
-            if let Err(error) = self.command(&format!("SAVEPOINT diesel_lock_{depth}")).await {
-                return Err(self.fail(Frame { opened: false, ..frame }, error.into()).await);
+            if let Err(error) = self.command(&savepoint).await {
+                return Err(self.fail(Frame { opened: false, limit: None, ..frame }, error.into()).await);
             }
         } else {
             let mut begun = self.begin(frame).await;
@@ -83,6 +111,14 @@ impl<D: Driver> Session<D> {
             begun?;
         }
         self.set_depth(depth + 1);
+        if let (Some(limit), Family::InnoDb) = (limit, Self::FAMILY)
+            && let Err(error) = self.command(&(Self::DIALECT.limit_waits)(limit, depth)).await
+        {
+            return Err(self.fail(Frame { limit: None, ..frame }, error.into()).await);
+        }
+        if let (Some(limit), Scope::Exposed { .. }) = (limit, scope) {
+            self.announcement = Some(Announcement::new(&mut self.driver, limit));
+        }
         Ok(frame)
     }
 
@@ -97,6 +133,8 @@ impl<D: Driver> Session<D> {
             begin =
                 format!("{begin}; SET LOCAL lock_timeout = {}; {GENERIC_PLANS}", whole_millis(limit)).into();
             deferred = self.driver.defer(&begin);
+        } else if let (Some(limit), Family::Postgres) = (frame.limit, Self::FAMILY) {
+            begin = format!("{begin}; SET LOCAL lock_timeout = {}", whole_millis(limit)).into();
         }
         if !deferred && let Err(error) = self.command(&begin).await {
             // A script can fail after its first statement.
@@ -106,6 +144,9 @@ impl<D: Driver> Session<D> {
             return Err(error);
         }
         self.writing = writing;
+        if writing {
+            self.retry.end_busy_wait();
+        }
         Ok(())
     }
 
@@ -114,6 +155,7 @@ impl<D: Driver> Session<D> {
         frame: Frame,
         outcome: std::thread::Result<Result<T, Error>>,
     ) -> Result<T, Error> {
+        self.announcement = None;
         match outcome {
             Ok(Ok(value)) if !frame.opened => Ok(value),
             Ok(Ok(value)) => self.commit(frame).await.map(|()| value),
@@ -121,6 +163,7 @@ impl<D: Driver> Session<D> {
             Err(panic) => {
                 if frame.opened {
                     self.undo(frame).await;
+                    self.restore_waits_after_failure(frame).await;
                 }
                 self.driver.finish();
                 resume_unwind(panic)
@@ -132,7 +175,16 @@ impl<D: Driver> Session<D> {
         if self.depth().ok() != Some(frame.depth + 1) {
             return Err(self.fail(frame, Error::RolledBack).await);
         }
-        let release = (frame.depth > 0).then(|| format!("RELEASE SAVEPOINT diesel_lock_{}", frame.depth));
+        let mut release = (frame.depth > 0).then(|| format!("RELEASE SAVEPOINT diesel_lock_{}", frame.depth));
+        if frame.limit.is_some() {
+            // This comes first, since nothing may fail after a commit. PostgreSQL's limit ends with its transaction.
+            let restore = (Self::DIALECT.restore_waits)(frame.depth);
+            if Self::FAMILY == Family::Postgres {
+                release = release.map(|release| format!("{restore}; {release}"));
+            } else if let Err(error) = self.command(&restore).await {
+                return Err(self.fail(frame, error.into()).await);
+            }
+        }
         let error = loop {
             let Err(error) = self.command(release.as_deref().unwrap_or(frame.framing.commit)).await else {
                 self.set_depth(frame.depth);
@@ -169,6 +221,30 @@ impl<D: Driver> Session<D> {
     }
 
     async fn fail(&mut self, frame: Frame, error: Error) -> Error {
+        let guessed = Self::FAMILY == Family::InnoDb
+            && matches!(&error, Error::Database(source) if Mark::Guessed.is_on(source))
+            && self.depth().is_ok();
+        let error = if guessed && self.roll_back_unless_failed(&frame.rollback()).await {
+            self.set_depth(frame.depth);
+            cause::refusal()
+        } else {
+            self.diagnose_and_undo(frame, error).await
+        };
+        self.restore_waits_after_failure(frame).await;
+        error
+    }
+
+    /// A rollback does not undo InnoDB's settings.
+    async fn restore_waits_after_failure(&mut self, frame: Frame) {
+        if frame.limit.is_some()
+            && Self::FAMILY == Family::InnoDb
+            && self.command(&(Self::DIALECT.restore_waits)(frame.depth)).await.is_err()
+        {
+            self.driver.status().set_in_error();
+        }
+    }
+
+    async fn diagnose_and_undo(&mut self, frame: Frame, error: Error) -> Error {
         let error = self.diagnose(error).await;
         let unreadable = matches!(error, Error::Database(DieselError::DeserializationError(_)));
         let applied = self.progress == Progress::Applied || (self.progress == Progress::Sent && unreadable);
@@ -203,20 +279,11 @@ impl<D: Driver> Session<D> {
 
     /// Rolls an open frame back. Says whether that worked; if not, the connection is marked as broken.
     async fn undo(&mut self, frame: Frame) -> bool {
-        let depth = frame.depth;
-        let result = match depth {
-            0 => match self.command(frame.framing.rollback).await {
-                // Galera can answer even this with the news that the transaction has lost.
-                Err(error) if cause::has_state(&error, "40001") => self.command(frame.framing.rollback).await,
-                result => result,
-            },
-            // Without the release, each failure would leave one more savepoint open.
-            _ => {
-                self.command(&format!(
-                    "ROLLBACK TO SAVEPOINT diesel_lock_{depth}; RELEASE SAVEPOINT diesel_lock_{depth}"
-                ))
-                .await
-            }
+        let (depth, rollback) = (frame.depth, frame.rollback());
+        let result = match self.command(&rollback).await {
+            // Galera can answer even this with the news that the transaction has lost.
+            Err(error) if depth == 0 && cause::has_state(&error, "40001") => self.command(&rollback).await,
+            result => result,
         };
         // SQLite sometimes rolls back by itself. Diesel then refuses statements until the outermost frame ends.
         let undone = match result {

@@ -2,6 +2,9 @@
 
 mod diagnose;
 mod frame;
+mod limit;
+
+use std::time::Duration;
 
 use diesel::query_builder::QueryId;
 
@@ -22,8 +25,14 @@ pub(crate) struct Session<D> {
     pub progress: Progress,
     /// Whether the outermost transaction is this call's, and began by taking SQLite's write lock.
     pub writing: bool,
+    /// The lock timeout of a transaction of ours around this call.
+    pub enclosing_timeout: Option<Duration>,
+    /// Shows this call's lock timeout to those that its closure makes.
+    announcement: Option<limit::Announcement>,
     /// Whether InnoDB has rolled back the whole transaction.
     lost: bool,
+    /// Whether InnoDB's last error has been copied into variables already, and replaced by one of ours.
+    conditions_kept: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,15 +46,25 @@ impl<D: Driver> Session<D> {
     pub const DIALECT: &'static Dialect = D::Backend::DIALECT;
     pub const FAMILY: Family = Self::DIALECT.family;
 
-    pub fn new(driver: D, table: &'static str, settings: Settings) -> Self {
+    pub fn new(mut driver: D, table: &'static str, mut settings: Settings) -> Self {
+        let enclosing_timeout = limit::enclosing(&mut driver);
+        settings.lock_timeout = settings.lock_timeout.map(|own| own.min(enclosing_timeout.unwrap_or(own)));
         Self {
             driver,
             retry: Retry::new(settings),
             table,
             progress: Progress::Unwritten,
             writing: false,
+            enclosing_timeout,
+            announcement: None,
             lost: false,
+            conditions_kept: false,
         }
+    }
+
+    /// The longest wait for a lock: the call's own, or else that of the transaction around it.
+    pub fn lock_timeout(&self) -> Option<Duration> {
+        self.retry.settings.lock_timeout.or(self.enclosing_timeout)
     }
 
     /// How many transactions and savepoints are open. Fails on a broken connection.
@@ -70,7 +89,7 @@ impl<D: Driver> Session<D> {
     }
 
     /// Decides on another attempt after `error`, and gives the time to wait first.
-    pub fn decide(&mut self, error: Error) -> Result<std::time::Duration, Error> {
+    pub fn decide(&mut self, error: Error) -> Result<Duration, Error> {
         observe::failed_attempt(self.table, &error);
         match self.depth() {
             Ok(depth) => self.retry.after(error, depth == 0),

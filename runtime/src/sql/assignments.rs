@@ -4,6 +4,7 @@ use diesel::QueryResult;
 use diesel::query_builder::QueryFragment;
 
 use super::Clause;
+use super::tokens::{items, tokens};
 use crate::Error;
 use crate::dialect::{Backend, Family};
 use crate::model::layout::Layout;
@@ -45,55 +46,24 @@ pub(crate) fn slot_of(layout: &Layout, column: &str) -> Result<u64, Error> {
 }
 
 pub(crate) fn columns<DB: Backend>(changeset: &dyn QueryFragment<DB>) -> QueryResult<Vec<String>> {
-    Ok(targets(&super::text_of(changeset)?, DB::DIALECT.family == Family::InnoDb))
+    Ok(targets(&super::text_of(changeset)?, DB::DIALECT.family))
 }
 
 /// The name before the `=` of each assignment in a comma-separated list.
-fn targets(sql: &str, backslash_escapes: bool) -> Vec<String> {
-    let mut targets = Vec::new();
-    let (mut depth, mut expects_name) = (0_usize, true);
-    let mut rest = sql.chars().peekable();
-    while let Some(next) = rest.next() {
-        let mut word = String::new();
-        match next {
-            '\'' | '"' | '`' => {
-                while let Some(letter) = rest.next() {
-                    if letter == next && rest.next_if_eq(&next).is_none() {
-                        break;
-                    } else if letter == '\\' && next != '`' && backslash_escapes {
-                        rest.next();
-                    }
-                    word.push(letter);
-                }
-            }
-            '(' | '[' => depth += 1,
-            ')' | ']' => depth = depth.saturating_sub(1),
-            ',' if depth == 0 => expects_name = true,
-            letter if expects_name && !letter.is_whitespace() => {
-                word.push(letter);
-                word.extend(std::iter::from_fn(|| {
-                    rest.next_if(|&next| next == '_' || next.is_alphanumeric())
-                }));
-            }
-            _ => {}
-        }
-        if expects_name && !word.is_empty() {
-            targets.push(word);
-            expects_name = false;
-        }
-    }
-    targets
+fn targets(sql: &str, family: Family) -> Vec<String> {
+    let all = tokens(sql, family);
+    items(&all).into_iter().map(|item| item[0].name().unwrap_or(item[0].text.into()).into()).collect()
 }
 
 #[cfg(test)]
 mod tests {
-    use super::targets;
+    use super::*;
 
     #[test]
     fn commas_inside_values_start_no_assignment() {
         let sql = r#""a" = f($1, "version"), "b""c"[1] = ARRAY[1, 2], "d" = 'x'', y\', e = 1"#;
-        assert_eq!(targets(sql, false), ["a", "b\"c", "d", "e"]);
-        assert_eq!(targets(r"`a` = 'x\', b = 1', `c``d` = ?", true), ["a", "c`d"]);
-        assert!(targets("", true).is_empty());
+        assert_eq!(targets(sql, Family::Postgres), ["a", "b\"c", "d", "e"]);
+        assert_eq!(targets(r"`a` = 'x\', b = 1', `c``d` = ?", Family::InnoDb), ["a", "c`d"]);
+        assert!(targets("", Family::InnoDb).is_empty());
     }
 }

@@ -2,12 +2,13 @@
 //!
 //! The list drives the join, so rows are locked in its order, whatever their collation.
 
+use std::any::type_name;
 use std::fmt::Write;
 
 use super::{Node, Sql};
 use crate::dialect::{Backend, Family};
 use crate::model::bind::absent;
-use crate::model::layout::Layout;
+use crate::model::layout::{EMBEDDED, Layout};
 use crate::{Model, Tag};
 
 /// Under the limit of every backend and driver on bound values.
@@ -29,11 +30,15 @@ pub(crate) fn chunk_rows<DB: Backend>(width: usize) -> usize {
     DB::DIALECT.chunk_rows.min(1 << (MAX_BINDS / width.max(1)).max(1).ilog2())
 }
 
-/// How many of the entries fit the next UPDATE.
-pub(crate) fn update_rows<M: Model<DB>, DB: Backend>(entries: &[Entry<M>]) -> usize {
+/// How many of the entries fit the next UPDATE of these data fields.
+pub(crate) fn update_rows<M: Model<DB>, DB: Backend>(entries: &[Entry<M>], fields: &[usize]) -> usize {
     let layout = M::LAYOUT;
-    let most = chunk_rows::<DB>(layout.keys.len() + 2 * layout.versions.len() + layout.data.len())
-        .min(entries.len());
+    // The columns of an embedded struct are known only as assignments, which a list of values cannot hold.
+    if entries.len() == 1 || fields.iter().any(|&field| layout.data[field].column == EMBEDDED) {
+        return 1;
+    }
+    let most =
+        chunk_rows::<DB>(layout.keys.len() + 2 * layout.versions.len() + fields.len()).min(entries.len());
     if DB::DIALECT.chunk_bytes == usize::MAX || !std::mem::needs_drop::<M>() {
         return most;
     }
@@ -41,7 +46,7 @@ pub(crate) fn update_rows<M: Model<DB>, DB: Backend>(entries: &[Entry<M>]) -> us
     let (mut bytes, mut largest) = (Length(0), 0);
     for (count, entry) in entries[..most].iter().enumerate() {
         let (mut values, before) = (Sql::<DB>::new(), bytes.0);
-        (0..layout.data.len()).for_each(|index| _ = values.node(M::data_value(entry.row, index)));
+        fields.iter().for_each(|&index| _ = values.node(M::data_value(entry.row, index)));
         let _ = write!(bytes, "{}", diesel::debug_query::<DB, _>(&values));
         largest = largest.max(bytes.0 - before);
         let padding = (count + 1).next_power_of_two() - (count + 1);
@@ -78,11 +83,14 @@ pub(crate) fn select<'s, 'a, M: Model<DB>, DB: Backend>(
 }
 
 /// On PostgreSQL it returns each written row with its position.
-pub(crate) fn update<'a, M: Model<DB>, DB: Backend>(entries: &[Entry<'a, M>]) -> Sql<'a, DB> {
+pub(crate) fn update<'a, M: Model<DB>, DB: Backend>(
+    entries: &[Entry<'a, M>],
+    fields: &[usize],
+) -> Sql<'a, DB> {
     let (layout, family, first) = (M::LAYOUT, DB::DIALECT.family, &entries[0]);
     let mut columns = Source::compared(first);
     let compared = columns.len();
-    columns.extend((0..layout.data.len()).map(Source::Data));
+    columns.extend(fields.iter().copied().map(Source::Data));
     columns.extend(first.next.iter().map(|(slot, _)| Source::Next(slot)));
     let value = |row: usize, column: usize| columns[column].value(&entries[row]);
     let list = List { layout, rows: entries.len(), width: columns.len(), value: &value };
@@ -97,6 +105,9 @@ pub(crate) fn update<'a, M: Model<DB>, DB: Backend>(entries: &[Entry<'a, M>]) ->
         }
     };
     let mut sql = Sql::new();
+    if fields.len() < layout.data.len() {
+        sql.vary((type_name::<Vec<M>>(), (fields, list.positions())));
+    }
     sql.text((DB::DIALECT.opening)("UPDATE", true, None));
     if family == Family::InnoDb {
         set(list.joined(&mut sql, &first.expected));
@@ -130,8 +141,46 @@ pub(crate) fn delete<'a, M: Model<DB>, DB: Backend>(entries: &[Entry<'a, M>]) ->
     sql
 }
 
+/// A column that a CHECK names. Unless it has a `source` in the list, it is read from the stored row.
+#[cfg(any(feature = "r2d2", feature = "deadpool", feature = "bb8"))]
+pub(crate) struct Operand<'a> {
+    pub name: &'a str,
+    pub source: Option<Source>,
+    /// What goes around the listed value.
+    pub cast: [String; 2],
+}
+
+/// Gives a row if writing one of the entries would break one of the `checks`, and writes nothing.
+#[cfg(any(feature = "r2d2", feature = "deadpool", feature = "bb8"))]
+pub(crate) fn violations<'a, M: Model<DB>, DB: Backend>(
+    entries: &[Entry<'a, M>],
+    operands: &'a [Operand<'a>],
+    checks: &[&'a str],
+) -> Sql<'a, DB> {
+    let (layout, mut columns) = (M::LAYOUT, Source::compared(&entries[0]));
+    let mut listed = columns.len()..;
+    columns.extend(operands.iter().filter_map(|operand| operand.source));
+    let value = |row: usize, column: usize| columns[column].value(&entries[row]);
+    let list = List { layout, rows: entries.len(), width: columns.len(), value: &value };
+    let mut sql = Sql::new();
+    sql.vary((type_name::<(M, Source)>(), (&columns, checks, list.positions())));
+    sql.text((DB::DIALECT.opening)("SELECT", true, None)).text("'broken' FROM (SELECT ");
+    sql.list(operands, ", ", |sql, Operand { name, source, cast: [before, after] }| {
+        match source.and_then(|_| listed.next()) {
+            Some(column) => list.cell(sql.text(before), column).text(after),
+            None => sql.column(layout, name),
+        };
+        sql.text(" AS ").name(name)
+    });
+    list.joined(sql.text(" FROM "), &Tag::default()).text(") AS ").name(layout.name()).text(" WHERE ");
+    // This text is the server's own, from its catalog.
+    sql.list(checks, " OR ", |sql, check| sql.text("NOT (").text(*check).text(")")).text(" LIMIT 1");
+    sql
+}
+
 /// What one column of a write's list holds, by its index or slot in the layout.
-enum Source {
+#[derive(Clone, Copy, Hash)]
+pub(crate) enum Source {
     Key(usize),
     Expected(usize),
     Data(usize),

@@ -3,7 +3,9 @@
 pub(crate) mod assignments;
 pub(crate) mod batch;
 pub(crate) mod condition;
+pub(crate) mod inserted;
 pub(crate) mod row;
+pub(crate) mod tokens;
 
 use std::any::TypeId;
 use std::borrow::Cow;
@@ -17,7 +19,7 @@ use diesel::query_builder::{AstPass, Query, QueryBuilder, QueryFragment, QueryId
 
 use crate::Versioned;
 use crate::dialect::Backend;
-use crate::model::layout::Layout;
+use crate::model::layout::{Layout, TableName};
 
 /// A piece of Diesel's syntax tree that lives as long as one statement.
 pub type Node<'a, DB> = Box<dyn QueryFragment<DB> + 'a>;
@@ -76,7 +78,10 @@ impl<'a, DB: Backend> Sql<'a, DB> {
     }
 
     pub(crate) fn table(&mut self, layout: &Layout) -> &mut Self {
-        let table = (layout.table)();
+        self.named_table((layout.table)())
+    }
+
+    pub(crate) fn named_table(&mut self, table: TableName<'a>) -> &mut Self {
         if let Some(schema) = table.schema {
             self.name(schema).text(".");
         }

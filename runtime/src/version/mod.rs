@@ -67,7 +67,7 @@ impl Advance {
     /// later row with its key, and leaves at least half the range, below 2^53, to count in.
     pub(crate) fn first(self) -> Option<i128> {
         match self {
-            Self::ByOne { max } => Some(fastrand::i128(1..=(max / 2).clamp(1, 1 << 52))),
+            Self::ByOne { max } => Some(crate::random::generator().i128(1..=(max / 2).clamp(1, 1 << 52))),
             Self::With(next) => next(0),
             Self::ByDatabase => None,
         }
@@ -112,8 +112,17 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_first_version_does_not_follow_the_users_seed() {
+        let seeded = || {
+            fastrand::seed(1);
+            i64::ADVANCE.first()
+        };
+        assert_ne!(seeded(), seeded());
+        assert_ne!(std::thread::spawn(seeded).join().unwrap(), std::thread::spawn(seeded).join().unwrap());
+    }
+
+    #[test]
     fn a_first_version_leaves_half_its_range() {
-        fastrand::seed(1);
         for (advance, most) in [(i8::ADVANCE, 63), (i32::ADVANCE, 1 << 30), (u64::ADVANCE, 1 << 52)] {
             assert!((0..1_000).all(|_| advance.first().is_some_and(|first| (1..=most).contains(&first))));
         }

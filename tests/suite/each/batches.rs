@@ -210,3 +210,25 @@ async fn a_batch_may_hold_rows_that_a_cascade_deletes_with_their_parent() {
     let deleted = Item::delete_each_optimistic_async(conn, [1, 2, 9].map(|id| Item::new(id, 0)).into()).await;
     assert_eq!((ids(&deleted.unwrap().written), ids(&all_items(conn).await)), (vec![1, 2], vec![3]));
 }
+
+#[scenario]
+async fn a_row_that_a_trigger_keeps_is_rejected_and_not_reported_as_deleted() {
+    // InnoDB's triggers can refuse only with an error.
+    if KIND.is_innodb() {
+        return;
+    }
+    let db = shop(3, 10);
+    let veto =
+        KIND.pick("SELECT RAISE(IGNORE) WHERE OLD.id = 2", "IF OLD.id = 2 THEN RETURN NULL; END IF", "");
+    db.run(&KIND.trigger("t", "BEFORE DELETE ON item", veto));
+    let conn = &mut connect(&db.url).await;
+    let rows = all_items(conn).await;
+    assert_matches!(
+        Item::delete_all_optimistic_async(conn, rows.clone()).await,
+        Err(Error::Stale { batch, .. }) if batch.len() == 1 && batch[0].position == 1
+    );
+    assert_eq!(all_items(conn).await, rows);
+    let outcome = Item::delete_each_optimistic_async(conn, rows).await.unwrap();
+    assert_eq!((ids(&outcome.written), outcome.rejected.len(), outcome.rejected[0].0.id), (vec![1, 3], 1, 2));
+    assert_eq!(ids(&all_items(conn).await), [2]);
+}

@@ -153,7 +153,7 @@ async fn a_row_that_stays_locked_fails_at_the_models_lock_timeout() {
     holder.batch_execute("BEGIN; UPDATE item SET stock = 5").await.unwrap();
     assert_matches!(shop.modify_async(1, |_| {}).await, Err(Error::LockUnavailable(_)));
     holder.batch_execute("COMMIT").await.unwrap();
-    assert_eq!(shop.modify_async(1, |_| {}).await.unwrap().version, 2);
+    assert_eq!(shop.modify_async(1, |item| item.stock = 0).await.unwrap().version, 2);
 }
 
 #[scenario]
@@ -226,7 +226,7 @@ async fn calls_that_wait_for_a_locked_row_do_not_fill_the_queue() {
     let (shop, holder) = (Shop::with_capacity(new_pool(&db.url, 1), 2).unwrap(), &mut connect(&db.url).await);
     holder.batch_execute("BEGIN; UPDATE item SET stock = 5 WHERE id = 1").await.unwrap();
     let blocked = [1, 2].map(|order| submit(&shop, 1, sell(order, 1)));
-    assert_eq!(shop.modify_async(2, |_| {}).await.unwrap().version, 2);
+    assert_eq!(shop.modify_async(2, |item| item.stock = 0).await.unwrap().version, 2);
     assert_matches!(shop.modify_async(1, |_| {}).await, Err(Error::LockUnavailable(_)));
     holder.batch_execute("COMMIT").await.unwrap();
     assert_eq!(blocked.map(|call| block_on(call).unwrap().stock), [4, 3]);
@@ -266,17 +266,10 @@ async fn a_trigger_that_always_adds_one_gives_no_two_callers_the_same_version() 
 }
 
 #[scenario]
-async fn calls_that_arrive_together_run_once_and_write_each_row_once() {
+async fn calls_that_arrive_together_run_once_and_a_trigger_sees_each() {
     let db = shop(3, 10);
     let log = "INSERT INTO orders VALUES (10 * NEW.id + NEW.version, 0, 0)";
-    db.run(&KIND.pick(
-        format!("CREATE TRIGGER t AFTER UPDATE ON item BEGIN {log}; END"),
-        format!(
-            "CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {log}; RETURN NULL; END $$;
-             CREATE TRIGGER t AFTER UPDATE ON item FOR EACH ROW EXECUTE FUNCTION f()"
-        ),
-        format!("CREATE TRIGGER t AFTER UPDATE ON item FOR EACH ROW {log}"),
-    ));
+    db.run(&KIND.trigger("t", "AFTER UPDATE ON item", log));
     let (shop, runs) = (Shop::new(new_pool(&db.url, 1)).unwrap(), Arc::new(AtomicUsize::new(0)));
     let (resume, _first) = stall(&shop, 1);
     let calls = [3, 1, 2, 1, 3, 3].map(|id| {
@@ -288,7 +281,10 @@ async fn calls_that_arrive_together_run_once_and_write_each_row_once() {
     });
     drop(resume);
     assert_eq!(calls.map(|call| block_on(call).unwrap().version), [2, 2, 2, 3, 3, 4]);
-    assert_eq!((runs.load(SeqCst), order_ids(&mut connect(&db.url).await).await), (6, vec![13, 22, 34]));
+    assert_eq!(
+        (runs.load(SeqCst), order_ids(&mut connect(&db.url).await).await),
+        (6, vec![12, 13, 22, 32, 33, 34])
+    );
 }
 
 /// Makes the calls while the pool is empty, so that they form two batches at most.
@@ -307,7 +303,8 @@ fn queue_then<M: Model<Db, Id: Ord> + Clone + Send + Sync, const N: usize>(
     keys: [impl IntoKey<M::Key>; N],
     then: impl FnOnce(),
 ) -> [M; N] {
-    let mut calls = keys.map(|key| Box::pin(combiner.modify_async(key, |_| {})));
+    let mut calls =
+        keys.map(|key| Box::pin(combiner.modify_and_insert_async(key, |_, _| Ok::<_, Error>(()))));
     assert!(calls.iter_mut().all(|call| block_on(poll_once(call)).is_none()));
     then();
     calls.map(|call| block_on(call).unwrap())
@@ -378,4 +375,93 @@ async fn inserted_rows_keep_their_values_and_defaults_in_lists_of_any_length() {
         ..Item::new(id, stock)
     });
     assert_eq!(all_items(&mut connect(&db.url).await).await[1..], expected.collect::<Vec<_>>());
+}
+
+#[scenario]
+async fn inserts_that_wait_for_a_locked_parent_let_others_pass_and_all_follow_its_release() {
+    if KIND == Kind::Sqlite {
+        return;
+    }
+    let db = shop(3, 1_000);
+    db.run("ALTER TABLE orders ADD FOREIGN KEY (item_id) REFERENCES item (id)");
+    let (shop, holder) = (Shop::new(new_pool(&db.url, 1)).unwrap(), &mut connect(&db.url).await);
+    holder.batch_execute("BEGIN; SELECT id FROM item WHERE id = 3 FOR UPDATE").await.unwrap();
+    let (resume, _first) = stall(&shop, 1);
+    let under_the_parent = |id| {
+        submit(&shop, 1, move |_, inserts| {
+            inserts.push(orders::table, Order { id, item_id: 3, amount: 1 });
+            Ok(())
+        })
+    };
+    let (waiting, beside) =
+        ((0..20).map(under_the_parent).collect::<Vec<_>>(), submit(&shop, 2, sell(99, 1)));
+    drop(resume);
+    // The waiting calls have 30 seconds. They succeed only if these others are not made to wait with them.
+    block_on(beside).unwrap();
+    for order in 100..200 {
+        shop.modify_and_insert_async(2, sell(order, 1)).await.unwrap();
+    }
+    holder.batch_execute("COMMIT").await.unwrap();
+    // Nor may steady traffic starve them. With one retry in each pause, they would need several times this much.
+    let (released, conn) = (Instant::now(), &mut connect(&db.url).await);
+    while order_ids(conn).await.iter().filter(|&&id| id < 20).count() < 20 {
+        assert!(released.elapsed() < Duration::from_secs(5));
+        shop.modify_async(2, |item| item.stock += 1).await.unwrap();
+    }
+    assert!(waiting.into_iter().all(|call| block_on(call).is_ok()));
+}
+
+#[scenario]
+async fn an_insert_that_stays_blocked_fails_at_the_models_lock_timeout() {
+    let db = shop(1, 10);
+    let (shop, holder) =
+        (Combiner::<Impatient, _>::new(new_pool(&db.url, 1)).unwrap(), &mut connect(&db.url).await);
+    holder.batch_execute("BEGIN; INSERT INTO orders VALUES (1, 1, 1)").await.unwrap();
+    let duplicate = shop.modify_and_insert_async(1, |_, inserts| {
+        inserts.push(orders::table, Order { id: 1, item_id: 1, amount: 1 });
+        Ok(())
+    });
+    assert_matches!(duplicate.await, Err(Error::LockUnavailable(_)));
+}
+
+#[scenario]
+async fn a_call_that_holds_the_pools_last_connection_fails_and_does_not_hang() {
+    let db = shop(1, 10);
+    let pool = new_pool(&db.url, 1);
+    let (held, shop) = (pool.get().await.unwrap(), Combiner::<Impatient, _>::new(pool).unwrap());
+    assert_matches!(shop.modify_async(1, |item| item.stock = 0).await, Err(Error::Pool(why)) if why.to_string().contains("in use"));
+    drop(held);
+    assert_eq!(shop.modify_async(1, |item| item.stock -= 1).await.unwrap().stock, 9);
+}
+
+#[scenario]
+async fn a_closure_can_shut_its_combiner_down() {
+    let db = shop(1, 10);
+    let shop = Shop::new(new_pool(&db.url, 1)).unwrap();
+    let inner = shop.clone();
+    let last = shop.modify_async(1, move |item| {
+        Shop::shutdown(&inner);
+        item.stock = 0;
+    });
+    assert_eq!(last.await.unwrap().stock, 0);
+    assert_matches!(shop.modify_async(1, |_| {}).await, Err(Error::Closed));
+}
+
+#[test]
+fn blocking_calls_do_not_hang_on_the_only_thread_of_the_workers_runtime() {
+    let db = shop(1, 10);
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+        let shop = Shop::new(new_pool(&db.url, 1)).unwrap();
+        // A worker on r2d2 has a thread of its own.
+        match shop.modify(1, |item| item.stock = 0) {
+            Err(Error::Invalid(why)) => assert!(IS_ASYNC && why.contains("_async")),
+            saved => assert_eq!((IS_ASYNC, saved.unwrap().stock), (false, 0)),
+        }
+        let other = shop.clone();
+        let elsewhere = tokio::task::spawn_blocking(move || other.modify(1, |item| item.stock = 5));
+        assert_eq!(elsewhere.await.unwrap().unwrap().stock, 5);
+        shop.shutdown();
+        assert!(matches!(shop.modify_async(1, |_| {}).await, Err(Error::Closed)));
+        shop.shutdown_async().await;
+    });
 }

@@ -30,7 +30,8 @@ async fn composite_and_string_keys_quoted_names_and_a_newtype_version() {
         [(None, 3), (Some("z"), 2), (Some("x"), 2)]
     );
     Category::delete_all_optimistic_async(conn, vec![rows[0].clone(), rows[1].clone()]).await.unwrap();
-    let last = Category::modify_async(conn, (&rows[2].r#type, &rows[2].code), |_| {}).await.unwrap();
+    let last =
+        Category::modify_async(conn, (&rows[2].r#type, &rows[2].code), |row| row.place = None).await.unwrap();
     assert_eq!(last.revision, Revision(3));
 
     let pair = Pair::modify_async(conn, Label("a".into()), |pair| pair.1 = Some("new".into())).await.unwrap();
@@ -106,7 +107,10 @@ async fn sixty_four_columns() {
     let conn = &mut connect(&db.url).await;
     let rows: Vec<_> = (0..600).map(|id| Wide { id, a0: id, g1: -id, ..Wide::default() }).collect();
     let last = Wide::update_all_optimistic_async(conn, rows).await.unwrap().pop().unwrap();
-    assert_eq!(Wide::modify_async(conn, 599, |_| {}).await.unwrap(), Wide { version: 2, ..last });
+    assert_eq!(
+        Wide::modify_async(conn, 599, |row| row.b0 = 1).await.unwrap(),
+        Wide { b0: 1, version: 2, ..last }
+    );
 }
 
 #[scenario]

@@ -315,3 +315,40 @@ async fn the_last_cent_of_a_decimal_can_be_taken() {
         assert_eq!(matches!(outcome, Guarded::Applied(_)), applied, "{amount}: {outcome:?}");
     }
 }
+
+#[scenario]
+async fn an_amount_that_its_column_would_round_is_refused_by_name() {
+    use crate::odd_models::{Wallet, wallets};
+    let columns: &[_] = KIND.pick(
+        &[("DECIMAL(18, 2)", "0.005", "0.00000000000000000001")],
+        &[
+            ("DECIMAL(18, 2)", "0.010", "0.005"),
+            ("DECIMAL(9)", "1", "0.5"),
+            ("cents", "0.01", "0.005"),
+            ("NUMERIC", "0.005", ""),
+        ],
+        &[("DECIMAL(18, 2)", "0.010", "0.005"), ("DECIMAL(9)", "1", "0.5")],
+    );
+    for &(column, exact, inexact) in columns {
+        let domain = KIND.pick("", "CREATE DOMAIN cents AS DECIMAL(18, 2);", "");
+        let table =
+            format!("{domain} CREATE TABLE wallets (id INT PRIMARY KEY, balance {column}, version BIGINT)");
+        let db = Database::new(KIND, &format!("{table}; INSERT INTO wallets VALUES (1, 1, 1)"));
+        let conn = &mut connect(&db.url).await;
+        if let Ok(amount) = inexact.parse::<bigdecimal::BigDecimal>() {
+            let taken = Wallet::take_async(conn, 1, wallets::balance, amount.clone(), ..).await;
+            assert_matches!(taken, Err(Error::InexactAmount { column: "balance", .. }));
+            assert_matches!(
+                Wallet::add_async(conn, 1, wallets::balance, amount, ..).await,
+                Err(Error::InexactAmount { .. })
+            );
+        }
+        let exact: bigdecimal::BigDecimal = exact.parse().unwrap();
+        let wallet = Wallet::add_async(conn, 1, wallets::balance, exact.clone(), ..)
+            .await
+            .unwrap()
+            .into_result()
+            .unwrap();
+        assert_eq!((wallet.balance.round(9), wallet.version), (exact + 1, 2), "{column}");
+    }
+}

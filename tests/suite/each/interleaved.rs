@@ -95,11 +95,11 @@ async fn every_operation_agrees_with_the_model() {
                 outcome(
                     Item::policy()
                         .strategy(STRATEGIES[step % 3])
-                        .modify_async(conn, id, |row| row.stock += number)
+                        .modify_async(conn, id, |row| row.stock += number + 1)
                         .await,
                     Outcome::Saved,
                 ),
-                model.set(id, None, |row| row.stock += number),
+                model.set(id, None, |row| row.stock += number + 1),
             ),
             4 => (
                 outcome(Item::take_async(conn, id, item::stock, number, 0..).await, guarded),

@@ -121,7 +121,12 @@ async fn l6_t4_a_timeout_bounds_the_wait_in_any_language_and_changes_no_setting(
     check.await.unwrap();
     assert_eq!(ask(b, setting).await, before);
     assert_eq!(
-        Item::policy().lock_timeout(Duration::MAX).modify_async(b, 1, |_| {}).await.unwrap().version,
+        Item::policy()
+            .lock_timeout(Duration::MAX)
+            .modify_async(b, 1, |item| item.stock = 0)
+            .await
+            .unwrap()
+            .version,
         2
     );
 }
@@ -253,7 +258,7 @@ async fn lock_or_insert_names_a_wrong_key_and_another_unique_column() {
 async fn a_checked_row_stays_current_until_the_commit() {
     let db = shop(1, 10);
     let (a, b) = (&mut connect(&db.url).await, &mut connect(&db.url).await);
-    let (old, new) = (load(a, 1).await, Item::modify_async(b, 1, |_| {}).await.unwrap());
+    let (old, new) = (load(a, 1).await, Item::modify_async(b, 1, |item| item.stock = 0).await.unwrap());
     let check = a.transaction(async |a| {
         new.assert_current_async(a).await?;
         assert!(!can_lock(b, Item::lock().no_key(), 1).await);
@@ -322,4 +327,14 @@ async fn a_call_that_writes_nothing_takes_no_lock() {
         Ok::<_, Error>(())
     });
     check.await.unwrap();
+}
+
+#[scenario]
+async fn lock_or_insert_adds_no_row_with_another_key_beside_an_existing_one() {
+    let db = shop(1, 0);
+    let conn = &mut connect(&db.url).await;
+    let found =
+        conn.transaction(async |conn| Item::find_or_insert_for_update_async(conn, 1, Item::new(9, 5)).await);
+    assert_eq!(found.await.unwrap(), Item::new(1, 0));
+    assert_eq!(ids(&all_items(conn).await), [1]);
 }

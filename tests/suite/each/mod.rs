@@ -4,8 +4,10 @@ mod support;
 
 mod adoption;
 mod batches;
+mod changed_columns;
 mod combiner;
 mod derive;
+mod exact_combiner;
 mod guards;
 mod interleaved;
 mod locks;
@@ -14,6 +16,7 @@ mod optimistic;
 mod statement_cache;
 mod transactions;
 mod versions;
+mod waits;
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Barrier};

@@ -141,10 +141,10 @@ async fn optimistic_retries_run_out_and_adaptive_locks_instead() {
     db.run(&format!("UPDATE item SET id = {id}"));
     let (a, b) = (&mut connect(&db.url).await, &mut connect(&db.url).await);
     let mut runs = 0;
-    let mut interfere = |_: &mut Item| {
-        runs += 1;
+    let mut interfere = |item: &mut Item| {
+        (item.stock, runs) = (item.stock + 1, runs + 1);
         let rival = Item::policy().strategy(Strategy::Pessimistic).lock_timeout(Duration::ZERO);
-        drop(wait_for(async || rival.modify_async(b, id, |_| {}).await));
+        drop(wait_for(async || rival.modify_async(b, id, |item| item.stock += 1).await));
     };
     let optimistic =
         Item::policy().strategy(Strategy::Optimistic).retries(3).modify_async(a, id, &mut interfere).await;
@@ -305,7 +305,8 @@ async fn inside_a_transaction_an_optimistic_modify_holds_no_lock_and_fails_alone
     let work = a.transaction(async |a| {
         let optimistic = Item::policy().strategy(Strategy::Optimistic);
         let change = optimistic.modify_async(a, 1, |_| {
-            got_through.push(wait_for(async || rival.modify_async(b, 1, |_| {}).await).is_ok());
+            got_through
+                .push(wait_for(async || rival.modify_async(b, 1, |item| item.stock += 1).await).is_ok());
         });
         change.await?;
         let broken = optimistic.modify_async(a, 1, |item| item.stock = -5_000).await;

@@ -136,7 +136,8 @@ async fn the_returned_row_shows_what_a_trigger_made_of_it() {
             .await
             .unwrap();
     assert_eq!([both[0].stock, both[1].stock], [11, 12]);
-    assert_eq!(Stamped::modify_async(conn, 1, |_| {}).await.unwrap().stock, 13);
+    let touched = conn.transaction(async |conn| Stamped::modify_async(conn, 1, |_| {}).await).await;
+    assert_eq!(touched.unwrap().stock, 13);
 }
 
 #[scenario]

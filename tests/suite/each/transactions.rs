@@ -441,3 +441,38 @@ async fn a_lock_that_was_told_not_to_wait_is_not_retried() {
     assert_matches!(work.await, Err(ShopError::Lock(Error::LockUnavailable(_))));
     assert_eq!(runs.load(SeqCst), 1);
 }
+
+#[scenario]
+async fn a_refusal_behind_a_transparent_error_costs_no_more_than_any_other() {
+    #[derive(Debug, thiserror::Error)]
+    enum Wrapping {
+        #[error("sold out")]
+        SoldOut,
+        #[error(transparent)]
+        Lock(#[from] Error),
+        #[error(transparent)]
+        Other(anyhow::Error),
+    }
+    let db = shop(1, 0);
+    let (conn, events) = (&mut connect(&db.url).await, Arc::new(AtomicUsize::new(0)));
+    Item::modify_in_transaction_async(conn, 1, async |conn, _| Ok::<_, Error>(insert_order(conn, 1).await?))
+        .await
+        .unwrap();
+    let (counter, mut counts) = (events.clone(), Vec::new());
+    conn.set_instrumentation(move |_: diesel::connection::InstrumentationEvent<'_>| {
+        _ = counter.fetch_add(1, SeqCst)
+    });
+    for transparent in [false, false, true, false] {
+        let refused = Item::modify_in_transaction_async(conn, 1, async move |conn, _| {
+            insert_order(conn, 2).await.map_err(Error::from)?;
+            Err::<(), _>(if transparent {
+                Wrapping::Other(anyhow::anyhow!("sold out"))
+            } else {
+                Wrapping::SoldOut
+            })
+        });
+        assert_eq!(refused.await.unwrap_err().to_string(), "sold out");
+        counts.push(events.swap(0, SeqCst));
+    }
+    assert_eq!((counts[2], counts[3], order_ids(conn).await), (counts[1], counts[1], vec![1]));
+}

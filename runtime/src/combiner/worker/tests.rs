@@ -9,7 +9,7 @@ use shuttle::thread;
 
 use super::*;
 use crate::combiner::Inserts;
-use crate::combiner::job::submit;
+use crate::combiner::job::{Writes, submit};
 use crate::combiner::queue::Queue;
 use crate::model::layout::Layout;
 
@@ -37,7 +37,7 @@ impl Store<Total, ()> for Memory {
         &mut self,
         jobs: &mut [Job<Total, ()>],
         verdicts: &mut Vec<Verdict<Total>>,
-        _: Option<Duration>,
+        _: Patience,
     ) -> Result<(), Error> {
         self.largest_batch.fetch_max(jobs.len(), SeqCst);
         let mut row = Total(self.total.load(SeqCst));
@@ -88,7 +88,7 @@ fn add(queue: Jobs, amount: i64) -> impl Future<Output = Result<Total, Error>> {
         row.0 += amount;
         Ok(())
     };
-    async move { submit(&queue, (), change).await }
+    async move { submit(&queue, (), Writes::Always, change).await }
 }
 
 fn callers(queue: &Jobs, amounts: &[i64]) -> Vec<thread::JoinHandle<Result<Total, Error>>> {

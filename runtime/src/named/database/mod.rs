@@ -121,7 +121,7 @@ impl<P: Pool> Database for Pooled<P> {
         let caller = Arc::downgrade(&wanted);
         let call = async move {
             let settings = Settings { lock_timeout: Some(BUSY_LIMIT), ..Settings::DEFAULT };
-            let mut session = Session::new(pool.checkout().get().await?, "", settings);
+            let mut session = Session::new(pool.checkout(None).get().await?, "", settings);
             let outcome = if P::BLOCKING && caller.strong_count() == 0 {
                 Err(Error::Busy)
             } else {

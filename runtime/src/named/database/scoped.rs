@@ -23,7 +23,7 @@ pub fn lock_for_transaction<C: LockConnection>(
     name: &str,
     timeout: Duration,
 ) -> Result<(), Error> {
-    run!(blocking, "lock_for_transaction", "", conn, waiting(timeout), lock, name = name, timeout = timeout)
+    run!(blocking, "lock_for_transaction", "", conn, waiting(timeout), lock, name = name)
 }
 
 /// The async twin of [`lock_for_transaction`].
@@ -33,23 +33,15 @@ pub fn lock_for_transaction_async<C: crate::AsyncLockConnection>(
     name: &str,
     timeout: Duration,
 ) -> impl Future<Output = Result<(), Error>> + Send {
-    run!(
-        asynchronous,
-        "lock_for_transaction",
-        "",
-        conn,
-        waiting(timeout),
-        lock,
-        name = name,
-        timeout = timeout
-    )
+    run!(asynchronous, "lock_for_transaction", "", conn, waiting(timeout), lock, name = name)
 }
 
 fn waiting(timeout: Duration) -> Settings {
     Settings { lock_timeout: Some(timeout), ..Settings::DEFAULT }
 }
 
-async fn lock<D: Driver>(session: &mut Session<D>, name: &str, timeout: Duration) -> Result<(), Error> {
+async fn lock<D: Driver>(session: &mut Session<D>, name: &str) -> Result<(), Error> {
+    let timeout = session.lock_timeout().unwrap_or_default();
     let key = name::key(name)?;
     if session.depth()? == 0 {
         return Err(Error::NotInTransaction);
@@ -77,9 +69,7 @@ async fn advisory<D: Driver>(session: &mut Session<D>, key: &str, timeout: Durat
     } else if timeout.is_zero() {
         return Err(Error::Busy);
     }
-    let (limit, restore) =
-        ((Session::<D>::DIALECT.limit_waits)(timeout), Session::<D>::DIALECT.restore_waits);
-    let wait = format!("{limit}; SELECT pg_advisory_xact_lock({number}); {restore}");
+    let wait = format!("SELECT pg_advisory_xact_lock({number})");
     // A wait can time out just as the lock is granted. Rolling back the savepoint frees it then.
     scoped!(session, Scope::Atomic, async { Ok(session.command(&wait).await?) })
 }
@@ -87,13 +77,14 @@ async fn advisory<D: Driver>(session: &mut Session<D>, key: &str, timeout: Durat
 /// `GET_LOCK` would outlive the transaction. A locking read of a row that is missing would lock a gap, which holds
 /// up other names and not this one.
 async fn row<D: Driver>(session: &mut Session<D>, key: &str, timeout: Duration) -> Result<(), Error> {
-    let dialect = Session::<D>::DIALECT;
-    scoped!(session, Scope::Bare, script(session, &(dialect.limit_waits)(timeout)))?;
+    let (dialect, depth) = (Session::<D>::DIALECT, session.depth()?);
+    let limit = (dialect.limit_waits)(timeout, depth);
+    scoped!(session, Scope::Bare, script(session, &limit))?;
     // No key has a slash. The row must really change, or Galera would not see two holders collide.
     let stamp = Statement { id: name::random_id(), ..Statement::new(STAMP_INNODB, &format!("/{key}")) };
     let result = scoped!(session, Scope::Bare, stamp.run(session));
     // Not in a frame, which a connection that has just lost its transaction would refuse.
-    let restored = match script(session, dialect.restore_waits).await {
+    let restored = match script(session, &(dialect.restore_waits)(depth)).await {
         Err(error) if result.is_ok() => scoped!(session, Scope::Bare, async { Err(error) }),
         restored => restored,
     };

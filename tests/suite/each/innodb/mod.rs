@@ -1,4 +1,5 @@
 // Included once for each MySQL and MariaDB connection.
 
+mod read_back;
 mod rollbacks;
 mod types;

@@ -118,7 +118,7 @@ async fn a_lax_sql_mode_does_not_let_the_version_stick_at_its_maximum() {
         Err(Error::VersionOverflow { .. })
     );
     assert_matches!(
-        Thing::modify_async(conn, vec![255, 0], |_| {}).await,
+        Thing::modify_async(conn, vec![255, 0], |thing| thing.left_over += 1).await,
         Err(Error::VersionOverflow { .. })
     );
 }

@@ -1,0 +1,154 @@
+//! What a worker knows about its tables, and for how long it trusts that.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use crate::driver::Driver;
+use crate::model::layout::TableName;
+use crate::model::probe::Shown;
+use crate::schema::Unfoldable;
+use crate::schema::folding::inserts::InsertRules;
+use crate::schema::folding::{Apart, Barrier, Rules};
+use crate::session::Session;
+use crate::{Error, Model, Versioned};
+
+/// How long what the catalog said is trusted, which is how soon a migration is noticed.
+const LIFETIME: Duration = Duration::from_secs(1);
+/// How long a write counts as having happened just now.
+const MOMENT: Duration = Duration::from_millis(100);
+/// After folds have failed again and again, one round in this many tries another.
+const LONGEST_PAUSE: u32 = 64;
+
+pub(super) struct Knowledge<M: Versioned> {
+    pub rules: Rules,
+    inserts: Vec<(TableName<'static>, InsertRules)>,
+    /// When the catalog was read, unless the worst is assumed without asking.
+    read_at: Option<Instant>,
+    /// How much triggers have added to the row's version beyond what was written.
+    pub version_surplus: i128,
+    /// When the last round committed, and the rows that it stamped.
+    last_round: Option<(Instant, HashSet<M::Id>)>,
+    /// The cause of the last failed fold, and for how many more rounds nothing is folded.
+    pause: Option<(Unfoldable, u32)>,
+    next_pause: u32,
+    /// Whether the round has failed only because we assumed too much, and can be run again as it is.
+    pub was_mistaken: bool,
+}
+
+impl<M: Versioned> Knowledge<M> {
+    pub fn new() -> Self {
+        Self {
+            rules: Rules::assuming_the_worst(M::LAYOUT),
+            inserts: Vec::new(),
+            read_at: None,
+            version_surplus: 0,
+            last_round: None,
+            pause: None,
+            next_pause: 1,
+            was_mistaken: false,
+        }
+    }
+
+    /// Reads the catalog again if it is time. A lone call on an idle worker is quicker without it, unless it is `needed`.
+    pub async fn refresh<D: Driver>(&mut self, session: &mut Session<D>, needed: bool) -> Result<(), Error>
+    where
+        M: Model<D::Backend>,
+    {
+        if self.read_at.is_some_and(|at| at.elapsed() < LIFETIME) {
+            return Ok(());
+        }
+        let is_busy = self.last_round.as_ref().is_some_and(|(at, _)| at.elapsed() < MOMENT);
+        self.read_at = (needed || is_busy).then(Instant::now);
+        self.rules = Rules::assuming_the_worst(M::LAYOUT);
+        self.inserts.clear();
+        if self.read_at.is_some() {
+            // If this fails, the round runs again on the worst assumptions.
+            self.rules = Rules::read::<M, D>(session).await.inspect_err(|_| self.was_mistaken = true)?;
+        }
+        Ok(())
+    }
+
+    pub async fn insert_rules<D: Driver>(
+        &mut self,
+        session: &mut Session<D>,
+        table: TableName<'static>,
+    ) -> Result<&InsertRules, Error> {
+        let index = self.inserts.iter().position(|(known, _)| *known == table).unwrap_or(self.inserts.len());
+        if index == self.inserts.len() {
+            self.inserts.push((table, InsertRules::assuming_the_worst()));
+            if self.read_at.is_some() {
+                let read = InsertRules::read(session, M::LAYOUT, table).await;
+                let mut rules = read.inspect_err(|_| self.was_mistaken = true)?;
+                // A trigger's rows and the closures' rows in one table must keep their order.
+                if self.rules.logs.iter().any(|log| Session::<D>::FAMILY.same_name(log, table.name)) {
+                    let reason = Unfoldable::Insert(table.name.into());
+                    rules.barrier.get_or_insert(Barrier { apart: Apart::Alone, reason });
+                }
+                self.inserts[index].1 = rules;
+            }
+        }
+        Ok(&self.inserts[index].1)
+    }
+
+    /// The strongest reason why a change of these fields to the values in `row` cannot be folded into the next one.
+    pub fn barrier(&self, row: &M, fields: &[usize]) -> Option<Barrier> {
+        let of_values: Vec<_> =
+            fields.iter().filter_map(|&field| self.barrier_of_value(row, field)).collect();
+        let of_fields = fields.iter().flat_map(|&field| &self.rules.fields[field].barriers);
+        // Of equally strong ones the last is taken, and the table's reason says the most.
+        let strongest =
+            of_values.iter().chain(of_fields).chain(&self.rules.table).max_by_key(|barrier| barrier.apart);
+        strongest
+            .cloned()
+            .or_else(|| Some(Barrier { apart: Apart::InTurn, reason: self.pause.as_ref()?.0.clone() }))
+    }
+
+    fn barrier_of_value(&self, row: &M, field: usize) -> Option<Barrier> {
+        let (rules, data, value) =
+            (&self.rules.fields[field], &M::LAYOUT.data[field], |field| M::show_field(row, field));
+        // With a BEFORE trigger, InnoDB's UPDATE of many rows stores a blank where it should refuse a NULL.
+        let is_refused = (rules.is_required && matches!(value(field), Shown::Null))
+            || self
+                .rules
+                .comparisons
+                .iter()
+                .any(|comparison| comparison.reads(field) && !comparison.accepts(value));
+        if is_refused {
+            return Some(Barrier { apart: Apart::Alone, reason: Unfoldable::Constraint(data.column.into()) });
+        }
+        let is_kept = rules.storage.as_ref().is_some_and(|storage| storage.keeps(value(field)));
+        (!is_kept).then_some(Barrier { apart: Apart::InTurn, reason: Unfoldable::FieldType(data.field) })
+    }
+
+    /// Whether the row's `updated_at`, if it has one, is as recent as it would be after another write.
+    pub fn is_freshly_stamped(&self, id: &M::Id) -> bool {
+        !self.rules.stamps
+            || self.last_round.as_ref().is_some_and(|(at, ids)| at.elapsed() < MOMENT && ids.contains(id))
+    }
+
+    /// Notes that a fold turned out wrong. The round runs again without folding, and so do ever more of the next ones.
+    pub fn fold_failed(&mut self, reason: Unfoldable) -> Error {
+        self.pause = Some((reason, self.next_pause));
+        self.next_pause = (2 * self.next_pause).min(LONGEST_PAUSE);
+        self.mistaken()
+    }
+
+    /// Notes that rows in one statement were not written in their order.
+    pub fn order_failed(&mut self) -> Error {
+        self.rules.table.iter_mut().for_each(|barrier| barrier.apart = barrier.apart.max(Apart::Alone));
+        self.mistaken()
+    }
+
+    fn mistaken(&mut self) -> Error {
+        self.was_mistaken = true;
+        Error::Invalid("the changes could not be written together")
+    }
+
+    pub fn committed(&mut self, stamped: HashSet<M::Id>) {
+        self.last_round = Some((Instant::now(), stamped));
+        match self.pause.take() {
+            Some((reason, rounds)) => self.pause = (rounds > 1).then(|| (reason, rounds - 1)),
+            None => self.next_pause = self.next_pause.div_ceil(2),
+        }
+    }
+}

@@ -1,0 +1,283 @@
+//! The inside of one transaction: lock the rows, and run the closures on them in order of arrival.
+//!
+//! A change is not written at once. It stays pending until a later closure must see what the database makes of it, so
+//! that many rows share a statement. If we know what the database would make of it, the row's next change is folded
+//! into it instead.
+
+mod rows;
+mod write;
+
+use std::collections::HashSet;
+
+use self::rows::Slot;
+use super::Inserts;
+use super::job::{Answer, Job, Writes};
+use super::knowledge::Knowledge;
+use super::worker::Patience;
+use crate::dialect::Family;
+use crate::driver::Driver;
+use crate::model::Seal;
+use crate::model::change::changed_fields;
+use crate::schema::folding::{Apart, Barrier};
+use crate::session::Session;
+use crate::{Advance, Error, Model, Tag, Versioned, observe};
+
+/// What becomes of a job if its round commits.
+pub(super) enum Verdict<M> {
+    Answer(Answer<M>),
+    /// Someone else has locked its row.
+    Blocked,
+    /// It must have another round.
+    Later,
+}
+
+/// One key of the round.
+struct Row<M> {
+    slot: Slot<M>,
+    /// The round's `epoch` when the slot was read. In a later one, a trigger may have changed the row.
+    epoch: usize,
+    /// Its place among the pending writes.
+    pending: Option<usize>,
+    is_written: bool,
+}
+
+/// Changes of one row that go into one write.
+struct Pending {
+    row: usize,
+    /// The data fields that they change, in order.
+    fields: Vec<usize>,
+    /// The versions to write.
+    next: Tag,
+    /// The jobs whose changes were folded into a later one.
+    folded: Vec<usize>,
+    /// The job of the last change.
+    last: usize,
+    /// The jobs that saw the row in between and changed nothing.
+    readers: Vec<usize>,
+    /// Whether a later closure has run on what we expect the database to store.
+    is_assumed: bool,
+    /// Why no further change can be folded in.
+    barrier: Option<Barrier>,
+}
+
+struct Round<'a, M: Versioned, D: Driver> {
+    session: &'a mut Session<D>,
+    knowledge: &'a mut Knowledge<M>,
+    verdicts: &'a mut Vec<Verdict<M>>,
+    patience: Patience,
+    /// The keys of `rows`, in order.
+    ids: Vec<M::Id>,
+    rows: Vec<Row<M>>,
+    epoch: usize,
+    /// In the order of their first changes.
+    pending: Vec<Pending>,
+    inserts: Inserts<D::Backend>,
+    /// Whether nothing more may happen before the commit.
+    is_closed: bool,
+}
+
+/// Gives each job a verdict, and returns the rows whose `updated_at` it has moved.
+pub(super) async fn run<M: Model<D::Backend, Id: Ord> + Clone, D: Driver>(
+    session: &mut Session<D>,
+    knowledge: &mut Knowledge<M>,
+    jobs: &mut [Job<M, D::Backend>],
+    verdicts: &mut Vec<Verdict<M>>,
+    patience: Patience,
+) -> Result<HashSet<M::Id>, Error> {
+    verdicts.clear();
+    let mut ids: Vec<_> = jobs.iter().map(|job| job.id.clone()).collect();
+    ids.sort_unstable();
+    ids.dedup();
+    let slots = rows::lock::<M, D>(session, &ids, patience.wait().is_some()).await?;
+    knowledge.refresh(session, jobs.len() > 1 || patience != Patience::Brief).await?;
+    let rows =
+        slots.into_iter().map(|slot| Row { slot, epoch: 0, pending: None, is_written: false }).collect();
+    let (pending, inserts) = (Vec::new(), Inserts::new());
+    let mut round = Round {
+        session,
+        knowledge,
+        verdicts,
+        patience,
+        ids,
+        rows,
+        epoch: 0,
+        pending,
+        inserts,
+        is_closed: false,
+    };
+    for job in jobs {
+        round.take(job).await?;
+    }
+    round.write_everything().await?;
+    let stamped = round
+        .ids
+        .into_iter()
+        .zip(round.rows)
+        .filter(|(_, row)| row.is_written && round.knowledge.rules.stamps);
+    Ok(stamped.map(|(id, _)| id).collect())
+}
+
+impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
+    /// Runs one job, and adds its verdict.
+    async fn take(&mut self, job: &mut Job<M, D::Backend>) -> Result<(), Error> {
+        let index = self.find(&job.id).await?;
+        self.is_closed |= self.would_repeat_a_version(index);
+        if let Some(pending) = self.rows[index].pending.filter(|_| !self.is_closed) {
+            self.pending[pending].is_assumed = true;
+        }
+        let failed = |error| Verdict::Answer(Answer::Failed(error));
+        let verdict = match &self.rows[index].slot {
+            _ if self.is_closed => Verdict::Later,
+            Slot::Blocked => Verdict::Blocked,
+            Slot::Missing | Slot::Alias(_) => failed(Error::not_found(M::LAYOUT.name())),
+            Slot::Held(row) => {
+                let (seal, mut edited, mut inserts) = (Seal::of(row), row.clone(), Inserts::new());
+                let accepted = job.call.run(&mut edited, &mut inserts);
+                let fields = if accepted { changed_fields(row, &edited) } else { Vec::new() };
+                match seal.check(&edited).map(|()| M::LAYOUT.next(&seal.tag, u64::MAX)) {
+                    _ if !accepted => Verdict::Answer(Answer::Refused),
+                    Ok(_) if fields.is_empty() && job.writes == Writes::IfChanged => {
+                        if let Some(pending) = self.rows[index].pending {
+                            self.pending[pending].readers.push(self.verdicts.len());
+                        }
+                        Verdict::Answer(Answer::Saved(row.clone()))
+                    }
+                    Ok(Ok(next)) => return self.accept(index, edited, fields, next, inserts).await,
+                    Ok(Err(error)) | Err(error) => failed(error),
+                }
+            }
+        };
+        self.verdicts.push(verdict);
+        Ok(())
+    }
+
+    /// Gives the index of a key's row, after making that row what the database would hold by now.
+    async fn find(&mut self, id: &M::Id) -> Result<usize, Error> {
+        let mut index = self.ids.partition_point(|other| other < id);
+        while !self.is_closed {
+            let row = &self.rows[index];
+            match (&row.slot, row.pending.map(|pending| &self.pending[pending])) {
+                (&Slot::Alias(first), _) => index = first,
+                (Slot::Held(_) | Slot::Missing, _) if row.epoch < self.epoch => {
+                    self.read_again(index).await?
+                }
+                (_, Some(Pending { barrier: Some(barrier), .. })) => {
+                    observe::unfolded(M::LAYOUT.name(), &barrier.reason);
+                    self.write_pending().await?;
+                }
+                // The next closure may look at `updated_at`. After one real write, that is as good as new.
+                (_, Some(_)) if !row.is_written && !self.knowledge.is_freshly_stamped(&self.ids[index]) => {
+                    self.write_pending().await?;
+                }
+                _ => break,
+            }
+        }
+        Ok(index)
+    }
+
+    async fn read_again(&mut self, index: usize) -> Result<(), Error> {
+        let id = std::slice::from_ref(&self.ids[index]);
+        let mut slot =
+            rows::lock::<M, D>(self.session, id, self.patience.wait().is_some()).await?.swap_remove(0);
+        if let (Slot::Missing, Slot::Held(new)) = (&self.rows[index].slot, &slot) {
+            let is_same =
+                |row: &Row<M>| matches!(&row.slot, Slot::Held(held) if M::id_of(held) == M::id_of(new));
+            slot = self.rows.iter().position(is_same).map_or(slot, Slot::Alias);
+        }
+        (self.rows[index].slot, self.rows[index].epoch) = (slot, self.epoch);
+        Ok(())
+    }
+
+    /// PostgreSQL's `xmin` and its clock stand still within a transaction, so two callers would hold one version.
+    fn would_repeat_a_version(&self, index: usize) -> bool {
+        Session::<D>::FAMILY == Family::Postgres
+            && self.rows[index].is_written
+            && M::LAYOUT.versions.iter().any(|version| matches!(version.advance, Advance::ByDatabase))
+    }
+
+    /// Makes a closure's change part of the round, and adds its verdict.
+    async fn accept(
+        &mut self,
+        index: usize,
+        edited: M,
+        fields: Vec<usize>,
+        next: Tag,
+        inserts: Inserts<D::Backend>,
+    ) -> Result<(), Error> {
+        let mut of_inserts = Vec::new();
+        for table in inserts.tables() {
+            of_inserts.extend(self.knowledge.insert_rules(self.session, table).await?.barrier.clone());
+        }
+        let inserts_react = !of_inserts.is_empty();
+        let barrier = of_inserts.into_iter().chain(self.knowledge.barrier(&edited, &fields));
+        let barrier = barrier.max_by_key(|barrier| barrier.apart);
+        let Some(Barrier { apart, reason }) = barrier.clone().filter(|barrier| barrier.apart >= Apart::Alone)
+        else {
+            // The earlier callers must not be shown what the database makes of this change.
+            if barrier.is_some() && self.rows[index].pending.is_some() {
+                self.write_pending().await?;
+            }
+            self.add_inserts(inserts);
+            self.add_change(index, edited, fields, next, barrier);
+            return Ok(());
+        };
+
+        if self.rows[index].is_written || self.rows[index].pending.is_some() {
+            observe::unfolded(M::LAYOUT.name(), &reason);
+        }
+        self.write_everything().await?;
+        self.add_inserts(inserts);
+        let next = if inserts_react { self.write_inserts_that_react(index, &fields).await? } else { next };
+        self.add_change(index, edited, fields, next, barrier);
+        self.write_everything().await?;
+        self.epoch += 1;
+        // PostgreSQL returns the row as it was before its AFTER triggers. Elsewhere it has just been read back.
+        if Session::<D>::FAMILY != Family::Postgres {
+            self.rows[index].epoch = self.epoch;
+        }
+        self.is_closed = apart == Apart::Last;
+        Ok(())
+    }
+
+    fn add_inserts(&mut self, inserts: Inserts<D::Backend>) {
+        if self.locks_ahead() { self.inserts.append(inserts) } else { self.inserts.merge(inserts) }
+    }
+
+    /// Applies a change to the round's copy of its row. Only what a write would store is taken from `edited`.
+    fn add_change(
+        &mut self,
+        index: usize,
+        mut edited: M,
+        fields: Vec<usize>,
+        next: Tag,
+        barrier: Option<Barrier>,
+    ) {
+        let (job, row) = (self.verdicts.len(), &mut self.rows[index]);
+        let Slot::Held(held) = &mut row.slot else { return };
+        fields.iter().for_each(|&field| M::swap_field(held, &mut edited, field));
+        next.store_in(held);
+        if let Some(version) = next.get(0).filter(|_| barrier.is_none()) {
+            M::set_version(held, 0, version + self.knowledge.version_surplus);
+        }
+        self.verdicts.push(Verdict::Answer(Answer::Saved(held.clone())));
+        let Some(pending) = row.pending.map(|pending| &mut self.pending[pending]) else {
+            row.pending = Some(self.pending.len());
+            let (folded, readers) = Default::default();
+            return self.pending.push(Pending {
+                row: index,
+                fields,
+                next,
+                folded,
+                last: job,
+                readers,
+                is_assumed: false,
+                barrier,
+            });
+        };
+        pending.folded.push(std::mem::replace(&mut pending.last, job));
+        pending.fields.extend(fields);
+        pending.fields.sort_unstable();
+        pending.fields.dedup();
+        pending.next = next;
+    }
+}

@@ -1,0 +1,50 @@
+//! The rows that a round has locked.
+
+use std::collections::HashMap;
+
+use crate::dialect::Family;
+use crate::driver::Driver;
+use crate::ops::read::{self, Locking, Which};
+use crate::session::Session;
+use crate::sql::batch::chunk_rows;
+use crate::{Error, Model};
+
+pub(super) enum Slot<M> {
+    Missing,
+    /// Someone else has locked the row.
+    Blocked,
+    /// A key that names the same row as the slot with this index, as a collation can make it.
+    Alias(usize),
+    /// The row as the next closure must see it.
+    Held(M),
+}
+
+/// Gives a slot for each key. Unless it `waits`, rows that are locked elsewhere are passed over.
+pub(super) async fn lock<M: Model<D::Backend>, D: Driver>(
+    session: &mut Session<D>,
+    ids: &[M::Id],
+    waits: bool,
+) -> Result<Vec<Slot<M>>, Error> {
+    let ids: Vec<_> = ids.iter().collect();
+    let rows =
+        read::locked_list::<M, D>(session, &ids, Locking { skip_locked: !waits, ..Locking::FOR_WRITE })
+            .await?;
+    let (mut slots, mut absent, mut first_slots) = (Vec::new(), Vec::new(), HashMap::new());
+    for (index, row) in rows.into_iter().enumerate() {
+        absent.extend(row.is_none().then_some(index));
+        slots.push(match row.map(|row| (*first_slots.entry(M::id_of(&row)).or_insert(index), row)) {
+            Some((first, row)) if first == index => Slot::Held(row),
+            Some((first, _)) => Slot::Alias(first),
+            None => Slot::Missing,
+        });
+    }
+    if !waits && Session::<D>::FAMILY != Family::Sqlite {
+        for chunk in absent.chunks(chunk_rows::<D::Backend>(M::LAYOUT.keys.len())) {
+            let ids: Vec<_> = chunk.iter().map(|&index| ids[index]).collect();
+            for (_, position) in read::plain::<M, D>(session, Which::each(&ids)).await? {
+                slots[chunk[position]] = Slot::Blocked;
+            }
+        }
+    }
+    Ok(slots)
+}

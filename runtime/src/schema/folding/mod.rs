@@ -1,0 +1,150 @@
+//! Decides from the catalog which changes of a table a combiner may write together.
+
+mod comparison;
+mod definition;
+pub(crate) mod inserts;
+mod reach;
+mod reader;
+pub(super) mod unfoldable;
+mod values;
+
+use self::comparison::Comparison;
+use self::definition::{Definition, Kind};
+use self::inserts::InsertRules;
+use self::reader::Reader;
+use self::unfoldable::Unfoldable;
+use self::values::Storage;
+use super::catalog::{self, Column};
+use crate::dialect::Family;
+use crate::driver::Driver;
+use crate::model::layout::{Layout, TableName};
+use crate::session::Session;
+use crate::sql::text_of;
+use crate::sql::tokens::tokens;
+use crate::{Error, Model};
+
+/// How far a change that cannot be folded must be kept from the others. Each includes those before it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Apart {
+    /// It is written before its row is changed again. Other rows may share the statement.
+    InTurn,
+    /// It has a statement of its own, after which any row may be different.
+    Alone,
+    /// The commit judges it, so nothing may follow it.
+    Last,
+}
+
+#[derive(Clone)]
+pub(crate) struct Barrier {
+    pub apart: Apart,
+    pub reason: Unfoldable,
+}
+
+/// What the catalog says about the changes of one model.
+pub(crate) struct Rules {
+    /// What keeps every change from being folded.
+    pub table: Vec<Barrier>,
+    /// For each data field.
+    pub fields: Vec<FieldRules>,
+    /// The CHECKs that we can evaluate, and those that only the database can.
+    pub comparisons: Vec<Comparison>,
+    pub checks: Vec<Check>,
+    /// Whether the database sets an `updated_at`.
+    pub stamps: bool,
+    /// Whether the database may set a column that the model reads.
+    pub alters_rows: bool,
+    /// The tables into which triggers insert, in the order of the changes.
+    pub logs: Vec<String>,
+}
+
+#[derive(Default)]
+pub(crate) struct FieldRules {
+    /// Whether its column refuses NULL.
+    pub is_required: bool,
+    /// Without this it has a barrier.
+    pub storage: Option<Storage>,
+    pub barriers: Vec<Barrier>,
+}
+
+/// A CHECK that can be evaluated for a change without writing it.
+pub(crate) struct Check {
+    pub sql: String,
+    /// The columns that it names.
+    pub columns: Vec<Column>,
+}
+
+impl Rules {
+    /// Rules that are right for any table.
+    pub fn assuming_the_worst(layout: &Layout) -> Self {
+        let mut rules = Self::none(layout);
+        rules.table.push(Barrier { apart: Apart::Alone, reason: Unfoldable::NotPlainTable });
+        rules
+    }
+
+    fn none(layout: &Layout) -> Self {
+        let fields = layout.data.iter().map(|_| FieldRules::default()).collect();
+        Self {
+            table: Vec::new(),
+            fields,
+            comparisons: Vec::new(),
+            checks: Vec::new(),
+            stamps: false,
+            alters_rows: false,
+            logs: Vec::new(),
+        }
+    }
+
+    pub async fn read<M: Model<D::Backend>, D: Driver>(session: &mut Session<D>) -> Result<Self, Error> {
+        let (layout, family, table) = (M::LAYOUT, Session::<D>::FAMILY, (M::LAYOUT.table)());
+        let (definition, columns) =
+            (Definition::read(session, table).await?, catalog::columns(session, table).await?);
+        let mut reader = Reader { layout, family, columns: &columns, rules: Self::none(layout) };
+        if definition.kind != Kind::Plain {
+            reader.bar_all(Apart::Alone, Unfoldable::NotPlainTable);
+        }
+        // An embedded struct can hide a `select_expression`, so this looks at the SQL.
+        let selection = text_of(&*M::selection())?;
+        let selection = tokens(&selection, family);
+        if !selection.iter().all(|token| token.is_any(&[".", ","]) || token.text.starts_with(['"', '`'])) {
+            reader.bar_all(Apart::Alone, Unfoldable::SelectExpression);
+        }
+        if !layout.counts_versions() {
+            reader.bar_all(Apart::InTurn, Unfoldable::Version);
+        }
+        reader.fields();
+        reader.clauses(&definition.clauses);
+        reader.rules.alters_rows = reader.named(&selection).iter().any(|column| column.computed);
+        let Some(triggers) = &definition.triggers else {
+            reader.bar_all(Apart::Alone, Unfoldable::HiddenTriggers(table.name.into()));
+            return Ok(reader.rules);
+        };
+        for trigger in triggers.iter().filter(|trigger| trigger.on_update) {
+            let logs = reader.trigger(trigger);
+            // The rows of two triggers, or those that SQLite writes, would not keep the order of the changes.
+            let mut is_orderly =
+                logs.is_empty() || (reader.rules.logs.is_empty() && family != Family::Sqlite);
+            for (schema, name) in logs {
+                // InnoDB looks for it beside the trigger's table.
+                let schema = schema.as_deref().or(table.schema.filter(|_| family != Family::Postgres));
+                let log = InsertRules::read(session, layout, TableName { schema, name: &name }).await?;
+                is_orderly &= log.barrier.is_none();
+                reader.rules.logs.push(name);
+            }
+            if !is_orderly {
+                reader.bar_all(Apart::Alone, Unfoldable::Trigger(trigger.name.clone()));
+            }
+        }
+        Ok(reader.rules)
+    }
+
+    /// Every reason, once.
+    pub fn reasons(&self) -> Vec<Unfoldable> {
+        let mut reasons = Vec::new();
+        for barrier in self.table.iter().chain(self.fields.iter().flat_map(|field| &field.barriers)) {
+            if !reasons.contains(&barrier.reason) {
+                reasons.push(barrier.reason.clone());
+            }
+        }
+        reasons
+    }
+}

@@ -1,0 +1,160 @@
+//! Turns the clauses and the triggers of a table into rules for a model's fields.
+
+use super::comparison::Comparison;
+use super::reach::{self, Reach};
+use super::values::Storage;
+use super::{Apart, Barrier, Check, Rules, Unfoldable};
+use crate::dialect::Family;
+use crate::migration::Event;
+use crate::model::layout::{EMBEDDED, FieldType, Layout};
+use crate::schema::catalog::{Column, Trigger};
+use crate::sql::tokens::{Token, group, source, tokens};
+
+pub(super) struct Reader<'a> {
+    pub layout: &'static Layout,
+    pub family: Family,
+    pub columns: &'a [Column],
+    pub rules: Rules,
+}
+
+impl<'a> Reader<'a> {
+    pub fn bar_all(&mut self, apart: Apart, reason: Unfoldable) {
+        self.rules.table.push(Barrier { apart, reason });
+    }
+
+    /// Bars the changes that write a column. Every change writes the versions.
+    fn bar(&mut self, column: &Column, apart: Apart, reason: fn(String) -> Unfoldable) {
+        let (layout, family) = (self.layout, self.family);
+        let is_column = |name: &str| family.same_name(name, &column.name);
+        let barrier = Barrier { apart, reason: reason(column.name.clone()) };
+        if layout.keys.iter().any(|key| is_column(key.name)) {
+            return;
+        } else if layout.versions.iter().any(|version| is_column(version.name)) {
+            return self.rules.table.push(barrier);
+        }
+        let is_known = layout.data.iter().any(|field| is_column(field.column));
+        for (field, rules) in layout.data.iter().zip(&mut self.rules.fields) {
+            if is_column(field.column) || (field.column == EMBEDDED && !is_known) {
+                rules.barriers.push(barrier.clone());
+            }
+        }
+    }
+
+    pub fn fields(&mut self) {
+        for (field, rules) in self.layout.data.iter().zip(&mut self.rules.fields) {
+            let column = self.columns.iter().find(|column| self.family.same_name(&column.name, field.column));
+            rules.is_required = column.is_some_and(|column| !column.nullable);
+            rules.storage = column.and_then(|column| Storage::of(self.family, field.field_type(), column));
+            if rules.storage.is_none() {
+                rules
+                    .barriers
+                    .push(Barrier { apart: Apart::InTurn, reason: Unfoldable::FieldType(field.field) });
+            }
+        }
+    }
+
+    /// The columns that are named among the tokens.
+    pub fn named(&self, tokens: &[Token]) -> Vec<&'a Column> {
+        self.columns.iter().filter(|column| tokens.iter().any(|token| token.names(&column.name))).collect()
+    }
+
+    pub fn clauses(&mut self, clauses: &[String]) {
+        let clauses: Vec<_> = clauses.iter().map(|sql| (sql, tokens(sql, self.family))).collect();
+        let sources: Vec<_> = clauses
+            .iter()
+            .flat_map(|(_, all)| groups_after(all, "AS"))
+            .flat_map(|expression| self.named(expression))
+            .collect();
+        sources.iter().for_each(|column| self.bar(column, Apart::InTurn, Unfoldable::Generated));
+        for (sql, all) in &clauses {
+            let has = |words: &[&str]| all.iter().any(|token| token.is_any(words));
+            let references = all.iter().position(|token| token.is("REFERENCES"));
+            if references.is_some() || has(&["UNIQUE", "PRIMARY", "EXCLUDE"]) {
+                // A column's own clause starts with its name. Any other names its columns from a parenthesis on.
+                let own = &all[..references.unwrap_or(all.len())];
+                let listed = own.iter().position(|token| token.is("(")).unwrap_or(own.len());
+                let mut columns = [self.named(&all[..1]), self.named(&own[listed..])].concat();
+                if columns.iter().any(|column| column.computed) {
+                    columns.extend(&sources);
+                }
+                let apart = if has(&["DEFERRED"]) { Apart::Last } else { Apart::Alone };
+                columns.iter().for_each(|column| self.bar(column, apart, Unfoldable::Constraint));
+            }
+            self.rules.stamps |= self.family == Family::InnoDb && references.is_none() && has(&["UPDATE"]);
+            groups_after(all, "CHECK").for_each(|check| self.check(source(sql, check), check));
+        }
+    }
+
+    fn check(&mut self, sql: &str, check: &[Token]) {
+        let number_field = |token: &Token| {
+            let [column] = self.named(&[*token])[..] else { return None };
+            let field = self
+                .layout
+                .data
+                .iter()
+                .position(|field| self.family.same_name(field.column, &column.name))?;
+            self.rules.fields[field].storage.as_ref()?.holds_numbers().then_some(field)
+        };
+        if let Some(comparisons) = Comparison::parse(check, &number_field) {
+            return self.rules.comparisons.extend(comparisons);
+        }
+        let reads_whole_row = check.windows(2).any(|pair| pair[0].is(".") && pair[1].is("*"));
+        let columns = if reads_whole_row { self.columns.iter().collect() } else { self.named(check) };
+        // We know what a change makes of a number. Text is compared by a collation, which a bound value lacks.
+        let is_opaque = reads_whole_row || columns.iter().any(|column| column.computed);
+        for column in &columns {
+            let mut fields =
+                self.layout.data.iter().filter(|field| self.family.same_name(field.column, &column.name));
+            if is_opaque || fields.any(|field| field.field_type() == FieldType::Text) {
+                self.bar(column, Apart::InTurn, Unfoldable::Constraint);
+            }
+        }
+        if !is_opaque {
+            self.rules
+                .checks
+                .push(Check { sql: sql.into(), columns: columns.into_iter().cloned().collect() });
+        }
+    }
+
+    /// Notes a trigger that fires on an UPDATE, and gives the tables in which the order of its inserts can be seen.
+    pub fn trigger(&mut self, trigger: &Trigger) -> Vec<(Option<String>, String)> {
+        let (reach, reason) = (reach::of(trigger, self.family), Unfoldable::Trigger(trigger.name.clone()));
+        if Event::names_ours(&trigger.name) && self.has_versions_of(trigger) {
+            return Vec::new();
+        }
+        self.rules.alters_rows = true;
+        if trigger.diesels && (self.family == Family::Sqlite || reach == Reach::Row(Vec::new())) {
+            self.rules.stamps = true;
+            return Vec::new();
+        }
+        match reach {
+            _ if self.layout.fold_triggers.iter().any(|name| self.family.same_name(name, &trigger.name)) => {}
+            _ if trigger.deferred => self.bar_all(Apart::Last, reason),
+            Reach::Anywhere => self.bar_all(Apart::Alone, reason),
+            Reach::Row(logs) => {
+                self.bar_all(Apart::InTurn, reason);
+                return logs;
+            }
+        }
+        Vec::new()
+    }
+
+    /// Whether the model advances every version of a trigger of ours. Any other would count one change for several.
+    fn has_versions_of(&self, trigger: &Trigger) -> bool {
+        let is_the_models =
+            |column: &Token| self.layout.versions.iter().any(|version| column.names(version.name));
+        let all = tokens(&trigger.body, self.family);
+        let mut versions =
+            all.windows(3).filter(|words| !words[0].is("=") && words[1].is(">") && words[2].is("OLD"));
+        !self.layout.versions.is_empty() && versions.all(|words| is_the_models(&words[0]))
+    }
+}
+
+/// What stands in the parentheses right after each use of a keyword.
+fn groups_after<'t, 'a>(
+    all: &'t [Token<'a>],
+    keyword: &'static str,
+) -> impl Iterator<Item = &'t [Token<'a>]> {
+    let starts = (1..all.len()).filter(move |&at| all[at - 1].is(keyword) && all[at].is("("));
+    starts.filter_map(|at| group(&all[at..])).map(|(inside, _)| inside)
+}

@@ -1,0 +1,72 @@
+//! Uses the values of a Diesel INSERT in a condition, on InnoDB.
+
+use diesel::QueryResult;
+use diesel::query_builder::{AstPass, QueryFragment};
+
+use super::tokens::{group, items, source, tokens};
+use super::{Clause, text_of};
+use crate::dialect::Backend;
+
+/// The columns to which an INSERT of one row gives a value, each with the SQL of that value.
+pub(crate) struct Inserted(Vec<(String, String)>);
+
+impl Inserted {
+    /// It has no columns if the statement is of any other form.
+    pub fn of<DB: Backend>(insert: &dyn QueryFragment<DB>) -> QueryResult<Self> {
+        let sql = text_of(insert)?;
+        let all = tokens(&sql, DB::DIALECT.family);
+        let pairs = group(&all).and_then(|(columns, rest)| {
+            let (values, _) = group(rest).filter(|(_, end)| rest[0].is("VALUES") && end.is_empty())?;
+            let pairs = items(columns).into_iter().zip(items(values));
+            let given = pairs.filter(|(_, value)| !value[0].is("DEFAULT"));
+            given
+                .map(|(column, value)| Some((column[0].name()?.into(), source(&sql, value).into())))
+                .collect()
+        });
+        // The condition holds the statement inside a comment.
+        Ok(Self(pairs.filter(|_| !sql.contains("*/")).unwrap_or_default()))
+    }
+
+    pub fn has(&self, column: &str) -> bool {
+        self.0.iter().any(|(name, _)| name.eq_ignore_ascii_case(column))
+    }
+
+    /// The condition that, in each of the `pairs`, a row's second column has the value that is inserted into the first.
+    pub fn condition<'a, 'c, DB, S: AsRef<str>>(
+        &self,
+        insert: &'a mut Clause<'c, DB>,
+        pairs: &[(S, S)],
+    ) -> Matches<'a, 'c, DB> {
+        let terms = self.0.iter().map(|(column, value)| {
+            let pair = pairs.iter().find(|(inserted, _)| inserted.as_ref().eq_ignore_ascii_case(column));
+            (value.clone(), pair.map(|(_, compared)| compared.as_ref().to_owned()))
+        });
+        Matches { terms: terms.collect(), insert }
+    }
+}
+
+/// Diesel gives a statement's values only all at once and together with its SQL. So this has a term for each value, in
+/// their order, and hides the statement in a comment.
+pub(crate) struct Matches<'a, 'c, DB> {
+    /// Each value, and the column that must equal it.
+    terms: Vec<(String, Option<String>)>,
+    insert: &'a mut Clause<'c, DB>,
+}
+
+impl<DB: Backend> QueryFragment<DB> for Matches<'_, '_, DB> {
+    fn walk_ast<'b>(&'b self, mut pass: AstPass<'_, 'b, DB>) -> QueryResult<()> {
+        for (value, column) in &self.terms {
+            match column {
+                Some(column) => {
+                    pass.push_identifier(column)?;
+                    pass.push_sql(&format!(" = ({value}) AND "));
+                }
+                None => pass.push_sql(&format!("(({value}) IS NULL OR TRUE) AND ")),
+            }
+        }
+        pass.push_sql("TRUE /* ");
+        self.insert.walk_ast(pass.reborrow())?;
+        pass.push_sql(" */");
+        Ok(())
+    }
+}
