@@ -12,6 +12,15 @@ table! {
     }
 }
 
+table! {
+    transfers {
+        id -> Integer,
+        payer -> Integer,
+        payee -> Integer,
+        amount -> BigInt,
+    }
+}
+
 #[derive(Debug, Queryable, Selectable, Versioned)]
 struct Account {
     id: i32,
@@ -25,24 +34,30 @@ enum BankError {
     InsufficientFunds(i64),
     #[error(transparent)]
     Lock(#[from] diesel_lock::Error),
+    #[error(transparent)]
+    Diesel(#[from] diesel::result::Error),
 }
 
 fn transfer(conn: &mut SqliteConnection, from: i32, to: i32, amount: i64) -> Result<(), BankError> {
     diesel_lock::transaction(conn, |conn| {
-        // Locked in key order and returned in ours, so opposite transfers do not deadlock.
-        let mut pair = Account::lock().find_all(conn, [from, to])?;
+        // Locked in key order and returned in ours, so opposite transfers do not deadlock. The lock comes before the
+        // insert, whose foreign keys would take shared locks that two transfers could not both strengthen.
+        let mut pair = Account::lock().no_key().find_all(conn, [from, to])?;
         if pair[0].balance < amount {
             return Err(BankError::InsufficientFunds(pair[0].balance));
         }
         pair[0].balance -= amount;
         pair[1].balance += amount;
         Account::update_all_optimistic(conn, pair)?;
+        let record = (transfers::payer.eq(from), transfers::payee.eq(to), transfers::amount.eq(amount));
+        diesel::insert_into(transfers::table).values(record).execute(conn)?;
         Ok(())
     })
 }
 
 fn teller(url: &str) -> anyhow::Result<usize> {
     let conn = &mut SqliteConnection::establish(url)?;
+    conn.batch_execute("PRAGMA foreign_keys = ON")?;
     let mut refused = 0;
     for _ in 0..50 {
         let from = fastrand::i32(0..3);
@@ -60,7 +75,9 @@ fn main() -> anyhow::Result<()> {
     let conn = &mut SqliteConnection::establish(url)?;
     conn.batch_execute(
         "PRAGMA journal_mode = WAL;
-         CREATE TABLE accounts (id INTEGER PRIMARY KEY, balance BIGINT NOT NULL, version BIGINT NOT NULL);
+         CREATE TABLE accounts (id INTEGER PRIMARY KEY, balance BIGINT NOT NULL CHECK (balance >= 0), version BIGINT NOT NULL);
+         CREATE TABLE transfers (id INTEGER PRIMARY KEY, payer INTEGER NOT NULL REFERENCES accounts (id),
+             payee INTEGER NOT NULL REFERENCES accounts (id), amount BIGINT NOT NULL);
          INSERT INTO accounts VALUES (0, 100, 1), (1, 100, 1), (2, 100, 1)",
     )?;
 
@@ -75,5 +92,6 @@ fn main() -> anyhow::Result<()> {
     let balances: Vec<i64> = accounts::table.select(accounts::balance).load(conn)?;
     println!("200 transfers, {refused} refused for lack of funds; the balances are {balances:?}");
     anyhow::ensure!(balances.iter().sum::<i64>() == 300 && balances.iter().all(|&balance| balance >= 0));
+    anyhow::ensure!(transfers::table.count().get_result::<i64>(conn)? == 200 - i64::try_from(refused)?);
     Ok(())
 }

@@ -53,10 +53,13 @@ fn main() -> anyhow::Result<()> {
     let url = &directory.path().join("jobs.db").display().to_string();
     SqliteConnection::establish(url)?.batch_execute(
         "PRAGMA journal_mode = WAL;
-         CREATE TABLE jobs (id INTEGER PRIMARY KEY, priority INTEGER NOT NULL, status TEXT NOT NULL, version BIGINT NOT NULL);
+         CREATE TABLE customers (id INTEGER PRIMARY KEY);
+         INSERT INTO customers VALUES (1);
+         CREATE TABLE jobs (id INTEGER PRIMARY KEY, customer_id INTEGER NOT NULL REFERENCES customers (id),
+             priority INTEGER NOT NULL, status TEXT NOT NULL, version BIGINT NOT NULL);
          CREATE INDEX jobs_next ON jobs (status, priority);
          WITH ids (id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM ids LIMIT 200)
-         INSERT INTO jobs SELECT id, id % 7, 'queued', 1 FROM ids",
+         INSERT INTO jobs SELECT id, 1, id % 7, 'queued', 1 FROM ids",
     )?;
 
     let done = std::thread::scope(|scope| {

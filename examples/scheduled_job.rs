@@ -59,7 +59,10 @@ fn main() -> anyhow::Result<()> {
     let url = directory.path().join("shop.db").display().to_string();
     let mut conn = SqliteConnection::establish(&url)?;
     conn.batch_execute(
-        "PRAGMA journal_mode = WAL; CREATE TABLE billing (id INTEGER PRIMARY KEY, night INTEGER NOT NULL)",
+        "PRAGMA journal_mode = WAL;
+         CREATE TABLE nights (id INTEGER PRIMARY KEY);
+         INSERT INTO nights VALUES (1), (2), (3);
+         CREATE TABLE billing (id INTEGER PRIMARY KEY, night INTEGER NOT NULL REFERENCES nights (id))",
     )?;
     conn.batch_execute(&migration::lock_tables(migration::Database::Sqlite).up)?;
 

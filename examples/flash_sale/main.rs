@@ -42,6 +42,7 @@ table! {
     #[sql_name = "flash_sale_example_orders"]
     orders (buyer) {
         buyer -> Integer,
+        stock_id -> Integer,
     }
 }
 
@@ -56,6 +57,7 @@ struct Stock {
 #[derive(Insertable)]
 struct Order {
     buyer: i32,
+    stock_id: i32,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -107,7 +109,7 @@ macro_rules! backends {
 
 backends! {
     // Plain Diesel needs the busy timeout; diesel-lock would wait by itself.
-    sqlite: diesel_async::sync_connection_wrapper::SyncConnectionWrapper<diesel::SqliteConnection>, "PRAGMA busy_timeout = 30000";
+    sqlite: diesel_async::sync_connection_wrapper::SyncConnectionWrapper<diesel::SqliteConnection>, "PRAGMA busy_timeout = 30000; PRAGMA foreign_keys = ON";
     postgres: diesel_async::AsyncPgConnection, "SELECT 1";
     mysql: diesel_async::AsyncMysqlConnection, "SELECT 1";
     mariadb: diesel_async::AsyncMariadbConnection, "SELECT 1";

@@ -14,9 +14,13 @@ use diesel_lock::prelude::*;
 use crate::{METHODS, Method, Options, Order, Report, ShopError, Stock, orders, progress, stock};
 
 const DROP: &str =
-    "DROP TABLE IF EXISTS flash_sale_example_stock; DROP TABLE IF EXISTS flash_sale_example_orders";
-const CREATE: &str = "CREATE TABLE flash_sale_example_orders (buyer INTEGER PRIMARY KEY);
-    CREATE TABLE flash_sale_example_stock (id INTEGER PRIMARY KEY, quantity INTEGER NOT NULL, version BIGINT NOT NULL)";
+    "DROP TABLE IF EXISTS flash_sale_example_orders; DROP TABLE IF EXISTS flash_sale_example_stock";
+const CREATE: &str = "
+    CREATE TABLE flash_sale_example_stock (
+        id INTEGER PRIMARY KEY, quantity INTEGER NOT NULL CHECK (quantity >= 0), version BIGINT NOT NULL);
+    CREATE TABLE flash_sale_example_orders (
+        buyer INTEGER PRIMARY KEY, stock_id INTEGER NOT NULL,
+        FOREIGN KEY (stock_id) REFERENCES flash_sale_example_stock (id))";
 
 #[derive(Clone)]
 struct Shop {
@@ -37,13 +41,15 @@ impl Shop {
         let result = match method {
             Method::Unguarded => {
                 let conn = &mut self.pool.get().await?;
-                let checked = Self::check(&checks, stock::table.select(stock::quantity).first(conn).await?);
+                let quantity = stock::table.select(stock::quantity).first(conn).await?;
+                let checked = Self::check(&checks, quantity);
                 if checked.is_ok() {
-                    diesel::insert_into(orders::table).values(Order { buyer }).execute(conn).await?;
-                    diesel::update(stock::table)
-                        .set(stock::quantity.eq(stock::quantity - 1))
+                    diesel::insert_into(orders::table)
+                        .values(Order { buyer, stock_id: 1 })
                         .execute(conn)
                         .await?;
+                    // Buyers who read the same quantity write the same one, which the CHECK cannot notice.
+                    diesel::update(stock::table).set(stock::quantity.eq(quantity - 1)).execute(conn).await?;
                 }
                 checked
             }
@@ -55,7 +61,10 @@ impl Shop {
                     async move |conn, stock| {
                         Self::check(&checks, stock.quantity)?;
                         stock.quantity -= 1;
-                        Ok(diesel::insert_into(orders::table).values(Order { buyer }).execute(conn).await?)
+                        Ok(diesel::insert_into(orders::table)
+                            .values(Order { buyer, stock_id: 1 })
+                            .execute(conn)
+                            .await?)
                     },
                 );
                 purchase.await.map(drop)
@@ -64,7 +73,7 @@ impl Shop {
                 let purchase = self.combiner.modify_and_insert_async(1, move |stock, inserts| {
                     Self::check(&checks, stock.quantity)?;
                     stock.quantity -= 1;
-                    inserts.push(orders::table, Order { buyer });
+                    inserts.push(orders::table, Order { buyer, stock_id: 1 });
                     Ok(())
                 });
                 purchase.await.map(drop)
