@@ -310,7 +310,8 @@ impl std::fmt::Display for Error {
             Self::WrittenTwice { table, field } => write!(
                 f,
                 "the closure's own statements, or their triggers, changed `{field}` of its row in `{table}`, and \
-                 saving the struct would undo that; change the field in only one of the two ways"
+                 saving the struct would undo that; change the field in only one of the two ways (one that is not \
+                 `PartialEq` always counts as changed)"
             ),
             Self::InexactAmount { table, column } => write!(
                 f,

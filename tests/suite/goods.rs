@@ -97,6 +97,10 @@ pub enum Schema {
     Booked,
     /// A unique key that PostgreSQL checks at the commit, and a foreign key that SQLite checks there.
     Deferred,
+    /// A trigger derives a unique column from the name.
+    Slugged,
+    /// A stock of 11 is refused: by an index on PostgreSQL, and elsewhere by a CHECK that only the database evaluates.
+    NotEleven,
 }
 
 impl Schema {
@@ -111,6 +115,8 @@ impl Schema {
                 kind.updated_at_column()
             ),
             Self::UniqueName => ", UNIQUE (name)".into(),
+            Self::Slugged => ", slug VARCHAR(9), UNIQUE (slug)".into(),
+            Self::NotEleven => kind.pick(", CHECK (stock - 11 <> 0)", "", ", CHECK (stock - 11 <> 0)").into(),
             Self::Deferred => format!(
                 ", FOREIGN KEY (shelf) REFERENCES shelves (id) {deferred}, UNIQUE (name) {}",
                 kind.pick("", deferred, "")
@@ -140,6 +146,13 @@ impl Schema {
                 let book = "UPDATE goods SET derived = derived + 1, shelf = shelf + 1 WHERE id = NEW.good";
                 kind.trigger("t", "AFTER INSERT ON ledger", book)
             }
+            Self::Slugged if kind == Kind::Sqlite => kind.trigger(
+                "t",
+                "AFTER UPDATE OF name ON goods",
+                "UPDATE goods SET slug = name WHERE id = NEW.id",
+            ),
+            Self::Slugged => before("NEW.slug = NEW.name"),
+            Self::NotEleven => kind.pick("", "CREATE INDEX ON goods ((100 / (stock - 11)));", "").into(),
             Self::Generated | Self::UniqueName | Self::Deferred => String::new(),
         };
         let serial =

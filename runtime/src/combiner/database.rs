@@ -103,7 +103,7 @@ impl<M: Model<P::Backend, Id: Ord> + Clone + Send + Sync, P: Pool> Store<M, P::B
                 ) {
                     Err(Error::Invalid(_) | Error::Database(_))
                         if knowledge.was_mistaken && session.depth().is_ok() => {}
-                    outcome => break outcome.map(|stamped| knowledge.committed(stamped)),
+                    outcome => break outcome.map(|()| knowledge.committed()),
                 }
             }
         };

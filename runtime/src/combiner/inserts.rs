@@ -105,6 +105,11 @@ impl<DB: 'static> Inserts<DB> {
         Self { groups: Vec::new() }
     }
 
+    /// The number of rows, until they are merged.
+    pub(super) fn count(&self) -> usize {
+        self.groups.len()
+    }
+
     pub(super) fn tables(&self) -> Vec<TableName<'static>> {
         let mut tables: Vec<_> = self.groups.iter().map(|group| group.table()).collect();
         tables.dedup();

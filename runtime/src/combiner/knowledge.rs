@@ -1,6 +1,6 @@
 //! What a worker knows about its tables, and for how long it trusts that.
 
-use std::collections::HashSet;
+use std::marker::PhantomData;
 use std::time::{Duration, Instant};
 
 use crate::driver::Driver;
@@ -14,7 +14,7 @@ use crate::{Error, Model, Versioned};
 
 /// How long what the catalog said is trusted, which is how soon a migration is noticed.
 const LIFETIME: Duration = Duration::from_secs(1);
-/// How long a write counts as having happened just now.
+/// A worker that has committed within this time is busy.
 const MOMENT: Duration = Duration::from_millis(100);
 /// After folds have failed again and again, one round in this many tries another.
 const LONGEST_PAUSE: u32 = 64;
@@ -26,13 +26,13 @@ pub(super) struct Knowledge<M: Versioned> {
     read_at: Option<Instant>,
     /// How much triggers have added to the row's version beyond what was written.
     pub version_surplus: i128,
-    /// When the last round committed, and the rows that it stamped.
-    last_round: Option<(Instant, HashSet<M::Id>)>,
+    last_commit: Option<Instant>,
     /// The cause of the last failed fold, and for how many more rounds nothing is folded.
     pause: Option<(Unfoldable, u32)>,
     next_pause: u32,
     /// Whether the round has failed only because we assumed too much, and can be run again as it is.
     pub was_mistaken: bool,
+    model: PhantomData<fn() -> M>,
 }
 
 impl<M: Versioned> Knowledge<M> {
@@ -42,10 +42,11 @@ impl<M: Versioned> Knowledge<M> {
             inserts: Vec::new(),
             read_at: None,
             version_surplus: 0,
-            last_round: None,
+            last_commit: None,
             pause: None,
             next_pause: 1,
             was_mistaken: false,
+            model: PhantomData,
         }
     }
 
@@ -57,7 +58,7 @@ impl<M: Versioned> Knowledge<M> {
         if self.read_at.is_some_and(|at| at.elapsed() < LIFETIME) {
             return Ok(());
         }
-        let is_busy = self.last_round.as_ref().is_some_and(|(at, _)| at.elapsed() < MOMENT);
+        let is_busy = self.last_commit.is_some_and(|at| at.elapsed() < MOMENT);
         self.read_at = (needed || is_busy).then(Instant::now);
         self.rules = Rules::assuming_the_worst(M::LAYOUT);
         self.inserts.clear();
@@ -92,8 +93,16 @@ impl<M: Versioned> Knowledge<M> {
 
     /// The strongest reason why a change of these fields to the values in `row` cannot be folded into the next one.
     pub fn barrier(&self, row: &M, fields: &[usize]) -> Option<Barrier> {
-        let of_values: Vec<_> =
+        let mut of_values: Vec<_> =
             fields.iter().filter_map(|&field| self.barrier_of_value(row, field)).collect();
+        // Even a field that has not changed can fail a CHECK that was added as NOT VALID.
+        for comparison in
+            self.rules.comparisons.iter().filter(|it| !it.accepts(|field| M::show_field(row, field)))
+        {
+            let column = M::LAYOUT.data.iter().enumerate().find(|(field, _)| comparison.reads(*field));
+            let reason = Unfoldable::Constraint(column.map_or("", |(_, data)| data.column).into());
+            of_values.push(Barrier { apart: Apart::Alone, reason });
+        }
         let of_fields = fields.iter().flat_map(|&field| &self.rules.fields[field].barriers);
         // Of equally strong ones the last is taken, and the table's reason says the most.
         let strongest =
@@ -105,25 +114,13 @@ impl<M: Versioned> Knowledge<M> {
 
     fn barrier_of_value(&self, row: &M, field: usize) -> Option<Barrier> {
         let (rules, data, value) =
-            (&self.rules.fields[field], &M::LAYOUT.data[field], |field| M::show_field(row, field));
+            (&self.rules.fields[field], &M::LAYOUT.data[field], M::show_field(row, field));
         // With a BEFORE trigger, InnoDB's UPDATE of many rows stores a blank where it should refuse a NULL.
-        let is_refused = (rules.is_required && matches!(value(field), Shown::Null))
-            || self
-                .rules
-                .comparisons
-                .iter()
-                .any(|comparison| comparison.reads(field) && !comparison.accepts(value));
-        if is_refused {
+        if rules.is_required && matches!(value, Shown::Null) {
             return Some(Barrier { apart: Apart::Alone, reason: Unfoldable::Constraint(data.column.into()) });
         }
-        let is_kept = rules.storage.as_ref().is_some_and(|storage| storage.keeps(value(field)));
+        let is_kept = rules.storage.as_ref().is_some_and(|storage| storage.keeps(value));
         (!is_kept).then_some(Barrier { apart: Apart::InTurn, reason: Unfoldable::FieldType(data.field) })
-    }
-
-    /// Whether the row's `updated_at`, if it has one, is as recent as it would be after another write.
-    pub fn is_freshly_stamped(&self, id: &M::Id) -> bool {
-        !self.rules.stamps
-            || self.last_round.as_ref().is_some_and(|(at, ids)| at.elapsed() < MOMENT && ids.contains(id))
     }
 
     /// Notes that a fold turned out wrong. The round runs again without folding, and so do ever more of the next ones.
@@ -139,13 +136,14 @@ impl<M: Versioned> Knowledge<M> {
         self.mistaken()
     }
 
-    fn mistaken(&mut self) -> Error {
+    /// Has the round run again.
+    pub fn mistaken(&mut self) -> Error {
         self.was_mistaken = true;
         Error::Invalid("the changes could not be written together")
     }
 
-    pub fn committed(&mut self, stamped: HashSet<M::Id>) {
-        self.last_round = Some((Instant::now(), stamped));
+    pub fn committed(&mut self) {
+        self.last_commit = Some(Instant::now());
         match self.pause.take() {
             Some((reason, rounds)) => self.pause = (rounds > 1).then(|| (reason, rounds - 1)),
             None => self.next_pause = self.next_pause.div_ceil(2),

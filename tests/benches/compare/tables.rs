@@ -23,6 +23,8 @@ table! {
         version -> BigInt,
         note_version -> BigInt,
         views -> BigInt,
+        price -> Numeric,
+        updated_at -> Timestamp,
     }
 }
 
@@ -49,6 +51,22 @@ impl Product {
     pub fn new(id: i64) -> Self {
         Self { id, name: format!("product {id}"), note: None, quantity: 0, status: "new".into(), version: 1 }
     }
+}
+
+/// The same rows with the further columns that the sales' tables have.
+#[derive(Clone, Queryable, Selectable, Versioned)]
+#[diesel(table_name = products)]
+pub struct Listing {
+    pub id: i64,
+    pub name: String,
+    pub note: Option<String>,
+    pub quantity: i32,
+    pub status: String,
+    pub price: bigdecimal::BigDecimal,
+    #[diesel(skip_update)]
+    #[allow(dead_code, reason = "a model reads it, which the combiner must allow for")]
+    pub updated_at: chrono::NaiveDateTime,
+    pub version: i64,
 }
 
 /// The same rows with a field version and a counter.

@@ -465,3 +465,20 @@ fn blocking_calls_do_not_hang_on_the_only_thread_of_the_workers_runtime() {
         shop.shutdown_async().await;
     });
 }
+
+#[scenario]
+async fn a_write_behind_a_gap_lock_fails_no_call_beside_it() {
+    if !KIND.is_innodb() {
+        return;
+    }
+    let db = shop(100, 10);
+    let (shop, holder) = (Shop::new(new_pool(&db.url, 1)).unwrap(), &mut connect(&db.url).await);
+    holder.batch_execute("BEGIN; SELECT id FROM orders FOR UPDATE").await.unwrap();
+    let (resume, _first) = stall(&shop, 1);
+    let waiting = submit(&shop, 1, sell(1, 1));
+    let others: Vec<_> = (2..=100).map(|id| submit(&shop, id, |_, _| Ok(()))).collect();
+    drop(resume);
+    assert!(others.into_iter().all(|call| block_on(call).is_ok()));
+    holder.batch_execute("COMMIT").await.unwrap();
+    assert_eq!(block_on(waiting).unwrap().stock, 9);
+}

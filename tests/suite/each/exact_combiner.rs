@@ -102,7 +102,10 @@ async fn random_calls_give_what_modify_gives_on_every_kind_of_table() {
     use Schema::*;
     let seed = std::env::var("SEED").map_or(0, |seed| seed.parse::<u64>().unwrap());
     let mut random = fastrand::Rng::with_seed(seed * 8 + KIND as u64 * 2 + u64::from(IS_ASYNC));
-    for schema in [Usual, Usual, Generated, Maintained, Audited, UniqueName, Entangled, Booked, Deferred] {
+    for schema in [
+        Usual, Usual, Generated, Maintained, Audited, UniqueName, Entangled, Booked, Deferred, Slugged,
+        NotEleven,
+    ] {
         let batch = |gentle| (0..24).map(|_| Call::random(&mut random, gentle)).collect();
         agrees_with_modify(schema, &[true, false, true, false].map(batch)).await;
     }
@@ -127,6 +130,59 @@ async fn a_constraint_judges_a_change_that_the_next_one_takes_back() {
         let (answers, _) = Counted::new(&db.url).await.run(&calls).await;
         assert_matches!(answers[..3], [Ok(_), Ok(_), Err(ShopError::Lock(Error::Database(_)))]);
     }
+}
+
+#[scenario]
+async fn the_order_of_arrival_decides_a_unique_column_that_a_trigger_sets() {
+    let rename = |id, name| Call::new(id, Change::Name(name));
+    let calls = [rename(1, "a"), rename(3, "c"), rename(2, "a"), rename(1, "q")];
+    agrees_with_modify(Schema::Slugged, &[calls[..1].into(), calls[1..].into()]).await;
+}
+
+#[scenario]
+async fn what_the_rest_of_the_schema_refuses_is_refused_for_each_change() {
+    let concatenates = KIND.trigger("t", "BEFORE UPDATE ON goods", "SET NEW.name = CONCAT('x', NEW.note)");
+    let blank = format!("ALTER TABLE goods MODIFY note VARCHAR(9); {concatenates}");
+    let referenced = "CREATE INDEX by_name ON goods (name); CREATE TABLE tags (name VARCHAR(4), FOREIGN KEY (name) REFERENCES goods (name));
+        INSERT INTO tags VALUES ('n1')";
+    let (note, call) = (Change::Note(Some("a")), Call::new);
+    let cases = match KIND {
+        Kind::Postgres => vec![
+            (
+                "ALTER TABLE goods ADD CHECK (stock > 10) NOT VALID",
+                [call(1, note), call(1, Change::Stock(5))],
+            ),
+            (
+                "ALTER TABLE goods ADD CHECK (stock + 0 > 10) NOT VALID",
+                [call(1, note), call(1, Change::Stock(5))],
+            ),
+        ],
+        Kind::Mariadb => vec![
+            (&*blank, [call(1, Change::Note(None)), call(2, note)]),
+            (referenced, [call(1, Change::Name("q")), call(1, Change::Name("n1"))]),
+        ],
+        Kind::Mysql => vec![(&*blank, [call(1, Change::Note(None)), call(2, note)])],
+        Kind::Sqlite => vec![(
+            "CREATE UNIQUE INDEX one ON goods (note) WHERE note <> '' OR id = 9; UPDATE goods SET note = 'a' WHERE id = 2",
+            [call(1, note), call(1, Change::Note(Some("")))],
+        )],
+    };
+    for (schema, [refused, accepted]) in cases {
+        let db = Schema::NamedTrigger.create(KIND);
+        db.run(schema);
+        let (answers, _) =
+            Counted::new(&db.url).await.run(&[call(5, Change::Nothing), refused, accepted]).await;
+        assert_matches!(answers[1..], [Err(ShopError::Lock(Error::Database(_))), Ok(_)]);
+    }
+}
+
+#[scenario]
+async fn a_named_trigger_sees_the_inserts_of_the_change_that_fires_it() {
+    let db = Schema::Generated.create(KIND);
+    let count = "INSERT INTO log (good, stock) SELECT NEW.id, count(*) FROM ledger";
+    db.run(&KIND.trigger("sees_the_last", "AFTER UPDATE ON goods", count));
+    Counted::new(&db.url).await.run(&[Call { id: 1, change: Change::Book, entry_for: Some(1) }; 4]).await;
+    assert_eq!(contents(&mut connect(&db.url).await).await.2, [(1, 1), (1, 2), (1, 3), (1, 4)]);
 }
 
 #[scenario]
@@ -182,10 +238,17 @@ fn restock(combiner: &Combiner<Stamped, Db>, then: impl FnOnce()) -> [Stamped; 5
 async fn every_caller_of_a_fold_sees_a_new_updated_at() {
     let db = Schema::Usual.create(KIND);
     let pool = new_pool(&db.url, 1);
-    let held = pool.get().await.unwrap();
-    let rows = restock(&Combiner::new(pool).unwrap(), || drop(held));
-    assert!(rows.iter().all(|row| !row.updated_at.to_string().starts_with("2001")), "{rows:?}");
-    assert_eq!(rows.map(|row| row.stock), [30, 30, 31, 32, 33]);
+    let combiner = Combiner::new(pool.clone()).unwrap();
+    // The second time, the rows have just been written.
+    for expected in [[30, 30, 31, 32, 33], [50, 53, 54, 55, 56]] {
+        let mut held = pool.get().await.unwrap();
+        held.batch_execute("UPDATE goods SET updated_at = '2001-01-02 00:00:00', version = version + 1")
+            .await
+            .unwrap();
+        let rows = restock(&combiner, || drop(held));
+        assert!(rows.iter().all(|row| !row.updated_at.to_string().starts_with("2001")), "{rows:?}");
+        assert_eq!(rows.map(|row| row.stock), expected);
+    }
 }
 
 #[scenario]

@@ -7,11 +7,9 @@
 mod rows;
 mod write;
 
-use std::collections::HashSet;
-
 use self::rows::Slot;
 use super::Inserts;
-use super::job::{Answer, Job, Writes};
+use super::job::{Answer, Job, Obstacle, Writes};
 use super::knowledge::Knowledge;
 use super::worker::Patience;
 use crate::dialect::Family;
@@ -25,8 +23,8 @@ use crate::{Advance, Error, Model, Tag, Versioned, observe};
 /// What becomes of a job if its round commits.
 pub(super) enum Verdict<M> {
     Answer(Answer<M>),
-    /// Someone else has locked its row.
-    Blocked,
+    /// It has met someone else's lock. For a write's lock the round has failed, and this names the culprit.
+    Waits(Obstacle),
     /// It must have another round.
     Later,
 }
@@ -72,18 +70,20 @@ struct Round<'a, M: Versioned, D: Driver> {
     /// In the order of their first changes.
     pending: Vec<Pending>,
     inserts: Inserts<D::Backend>,
+    /// The job of each insert, if they are kept apart.
+    inserters: Vec<usize>,
     /// Whether nothing more may happen before the commit.
     is_closed: bool,
 }
 
-/// Gives each job a verdict, and returns the rows whose `updated_at` it has moved.
+/// Gives each job a verdict.
 pub(super) async fn run<M: Model<D::Backend, Id: Ord> + Clone, D: Driver>(
     session: &mut Session<D>,
     knowledge: &mut Knowledge<M>,
     jobs: &mut [Job<M, D::Backend>],
     verdicts: &mut Vec<Verdict<M>>,
     patience: Patience,
-) -> Result<HashSet<M::Id>, Error> {
+) -> Result<(), Error> {
     verdicts.clear();
     let mut ids: Vec<_> = jobs.iter().map(|job| job.id.clone()).collect();
     ids.sort_unstable();
@@ -103,18 +103,13 @@ pub(super) async fn run<M: Model<D::Backend, Id: Ord> + Clone, D: Driver>(
         epoch: 0,
         pending,
         inserts,
+        inserters: Vec::new(),
         is_closed: false,
     };
     for job in jobs {
         round.take(job).await?;
     }
-    round.write_everything().await?;
-    let stamped = round
-        .ids
-        .into_iter()
-        .zip(round.rows)
-        .filter(|(_, row)| row.is_written && round.knowledge.rules.stamps);
-    Ok(stamped.map(|(id, _)| id).collect())
+    round.write_everything().await
 }
 
 impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
@@ -128,7 +123,7 @@ impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
         let failed = |error| Verdict::Answer(Answer::Failed(error));
         let verdict = match &self.rows[index].slot {
             _ if self.is_closed => Verdict::Later,
-            Slot::Blocked => Verdict::Blocked,
+            Slot::Blocked => Verdict::Waits(Obstacle::Row),
             Slot::Missing | Slot::Alias(_) => failed(Error::not_found(M::LAYOUT.name())),
             Slot::Held(row) => {
                 let (seal, mut edited, mut inserts) = (Seal::of(row), row.clone(), Inserts::new());
@@ -163,12 +158,10 @@ impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
                 }
                 (_, Some(Pending { barrier: Some(barrier), .. })) => {
                     observe::unfolded(M::LAYOUT.name(), &barrier.reason);
-                    self.write_pending().await?;
+                    self.write_turn().await?;
                 }
-                // The next closure may look at `updated_at`. After one real write, that is as good as new.
-                (_, Some(_)) if !row.is_written && !self.knowledge.is_freshly_stamped(&self.ids[index]) => {
-                    self.write_pending().await?;
-                }
+                // The next closure must see that `updated_at` has moved.
+                (_, Some(_)) if !row.is_written && self.knowledge.rules.stamps => self.write_turn().await?,
                 _ => break,
             }
         }
@@ -215,7 +208,7 @@ impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
         else {
             // The earlier callers must not be shown what the database makes of this change.
             if barrier.is_some() && self.rows[index].pending.is_some() {
-                self.write_pending().await?;
+                self.write_turn().await?;
             }
             self.add_inserts(inserts);
             self.add_change(index, edited, fields, next, barrier);
@@ -240,7 +233,12 @@ impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
     }
 
     fn add_inserts(&mut self, inserts: Inserts<D::Backend>) {
-        if self.locks_ahead() { self.inserts.append(inserts) } else { self.inserts.merge(inserts) }
+        if self.locks_ahead() {
+            self.inserters.extend(std::iter::repeat_n(self.verdicts.len(), inserts.count()));
+            self.inserts.append(inserts);
+        } else {
+            self.inserts.merge(inserts);
+        }
     }
 
     /// Applies a change to the round's copy of its row. Only what a write would store is taken from `edited`.

@@ -4,12 +4,13 @@ use diesel::sql_types::Untyped;
 
 use super::rows::Slot;
 use super::{Pending, Round, Verdict};
-use crate::combiner::job::Answer;
+use crate::combiner::job::{Answer, Obstacle};
 use crate::combiner::probe;
 use crate::combiner::worker::Patience;
 use crate::dialect::Family;
 use crate::driver::Driver;
 use crate::model::change::{Twice, changed_fields};
+use crate::model::layout::TableName;
 use crate::ops::batch::{OUT_OF_ORDER, Writes, write_all};
 use crate::ops::modify::after_own_writes;
 use crate::ops::read::{self, Which};
@@ -19,7 +20,7 @@ use crate::schema::catalog::{Column, Strings};
 use crate::schema::folding::Check;
 use crate::session::Session;
 use crate::sql::batch::{self, Entry, Operand, Source};
-use crate::sql::{ByText, Sql};
+use crate::sql::{ByText, Clause, Sql};
 use crate::{Error, Model, Tag};
 
 impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
@@ -28,19 +29,47 @@ impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
         self.write_pending().await
     }
 
+    /// Writes the pending changes. The inserts can wait for more of their kind, unless a trigger might read them.
+    pub(super) async fn write_turn(&mut self) -> Result<(), Error> {
+        if M::LAYOUT.fold_triggers.is_empty() {
+            self.write_pending().await
+        } else {
+            self.write_everything().await
+        }
+    }
+
+    /// Notes whose statement has failed, in case a lock was the cause.
+    fn blame(&mut self, job: Option<usize>) {
+        if let Some(job) = job {
+            self.verdicts.resize_with(self.verdicts.len().max(job + 1), || Verdict::Later);
+            self.verdicts[job] = Verdict::Waits(Obstacle::Write);
+        }
+    }
+
     /// Whether inserts must be kept from waiting longer than InnoDB can be told to.
     pub(super) fn locks_ahead(&self) -> bool {
         Session::<D>::FAMILY == Family::InnoDb && self.patience != Patience::Brief
     }
 
     async fn write_inserts(&mut self) -> Result<(), Error> {
-        for (table, mut insert) in self.inserts.take() {
-            if self.locks_ahead() {
-                let rules = self.knowledge.insert_rules(self.session, table).await?;
-                probe::lock_ahead(self.session, &mut insert, &rules.lookups, self.patience.wait()).await?;
-            }
-            self.session.execute::<ByText>(Sql::from_node(insert)).await?;
+        let mut inserters = std::mem::take(&mut self.inserters).into_iter();
+        for (table, insert) in self.inserts.take() {
+            let job = inserters.next();
+            self.write_insert(table, insert).await.inspect_err(|_| self.blame(job))?;
         }
+        Ok(())
+    }
+
+    async fn write_insert(
+        &mut self,
+        table: TableName<'static>,
+        mut insert: Clause<'static, D::Backend>,
+    ) -> Result<(), Error> {
+        if self.locks_ahead() {
+            let rules = self.knowledge.insert_rules(self.session, table).await?;
+            probe::lock_ahead(self.session, &mut insert, &rules.lookups, self.patience.wait()).await?;
+        }
+        self.session.execute::<ByText>(Sql::from_node(insert)).await?;
         Ok(())
     }
 
@@ -61,10 +90,13 @@ impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
         next
     }
 
-    pub(super) async fn write_pending(&mut self) -> Result<(), Error> {
+    async fn write_pending(&mut self) -> Result<(), Error> {
         let mut all = std::mem::take(&mut self.pending);
+        let surplus = self.knowledge.version_surplus;
         self.check_folded(&all).await?;
-        let in_order = !self.knowledge.rules.logs.is_empty();
+        // A trigger can show the order: in its log, or by setting a unique column.
+        let in_order =
+            self.knowledge.rules.table.iter().any(|barrier| matches!(barrier.reason, Unfoldable::Trigger(_)));
         if !in_order {
             all.sort_by(|a, b| (&a.fields, a.row).cmp(&(&b.fields, b.row)));
         }
@@ -81,12 +113,12 @@ impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
             let writes = Writes { fields: &alike[0].fields, reads_back, in_order };
             let sent = match write_all(self.session, entries.collect(), writes).await {
                 Err(Error::Invalid(OUT_OF_ORDER)) => return Err(self.knowledge.order_failed()),
-                sent => sent?,
+                sent => sent.inspect_err(|_| self.blame((alike.len() == 1).then_some(alike[0].last)))?,
             };
             for (pending, sent) in alike.iter().zip(sent) {
                 (self.rows[pending.row].pending, self.rows[pending.row].is_written) = (None, true);
                 if let Sent::Returned(stored) = sent {
-                    self.settle(pending, stored)?;
+                    self.settle(pending, stored, surplus)?;
                 }
             }
         }
@@ -140,16 +172,23 @@ impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
         Ok(())
     }
 
-    /// Takes the stored row for the round's copy, and for what its callers get.
-    fn settle(&mut self, pending: &Pending, stored: M) -> Result<(), Error> {
+    /// Takes the stored row for the round's copy, and for what its callers get. Their versions were computed with
+    /// the `assumed` surplus.
+    fn settle(&mut self, pending: &Pending, stored: M, assumed: i128) -> Result<(), Error> {
         if M::LAYOUT.counts_versions() && pending.barrier.is_none() {
             let surplus = |(slot, written)| M::version_of(&stored, slot) - written;
             let mut surpluses = pending.next.iter().map(surplus);
-            let (own, assumed) = (surpluses.next().unwrap_or(0), self.knowledge.version_surplus);
+            let own = surpluses.next().unwrap_or(0);
             self.knowledge.version_surplus = own.max(0);
             // A trigger has decided the versions, so the earlier callers' ones may be wrong, or come again.
             if pending.is_assumed && (own != assumed || surpluses.any(|surplus| surplus != 0)) {
-                return Err(self.knowledge.fold_failed(Unfoldable::Version));
+                // On SQLite, Diesel's trigger makes ours fire twice. Now that we know, folding can go on.
+                let has_learnt = assumed == 0 && own > 0;
+                return Err(if has_learnt {
+                    self.knowledge.mistaken()
+                } else {
+                    self.knowledge.fold_failed(Unfoldable::Version)
+                });
             }
         }
         // The earlier callers get their own values, beside what the database has set.

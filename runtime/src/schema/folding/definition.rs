@@ -34,7 +34,7 @@ const POSTGRES: &str = concat!(
     "WITH own AS (SELECT * FROM pg_class WHERE oid = ",
     postgres_table!(),
     ") SELECT 'clause', pg_get_constraintdef(c.oid) FROM own JOIN pg_constraint AS c ON conrelid = own.oid
-    UNION ALL SELECT 'clause', pg_get_indexdef(indexrelid) FROM own JOIN pg_index ON indrelid = own.oid AND indisunique
+    UNION ALL SELECT 'clause', pg_get_indexdef(indexrelid) FROM own JOIN pg_index ON indrelid = own.oid
     UNION ALL SELECT 'clause', quote_ident(attname) || ' AS (' || pg_get_expr(adbin, adrelid) || ')'
         FROM own JOIN pg_attribute ON attrelid = own.oid AND attgenerated <> ''
         JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum

@@ -23,6 +23,10 @@ use crate::sql::text_of;
 use crate::sql::tokens::tokens;
 use crate::{Error, Model};
 
+/// InnoDB lets a foreign key refer to any indexed column. This query is slow where a schema has many tables.
+const REFERENCED_COLUMNS: &str = "SELECT referenced_column_name FROM information_schema.key_column_usage
+    WHERE table_schema = COALESCE(NULLIF({schema}, ''), DATABASE()) AND referenced_table_name = {table}";
+
 /// How far a change that cannot be folded must be kept from the others. Each includes those before it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Apart {
@@ -49,7 +53,7 @@ pub(crate) struct Rules {
     /// The CHECKs that we can evaluate, and those that only the database can.
     pub comparisons: Vec<Comparison>,
     pub checks: Vec<Check>,
-    /// Whether the database sets an `updated_at`.
+    /// Whether the database sets an `updated_at`, and a row's first change must be written for that to show.
     pub stamps: bool,
     /// Whether the database may set a column that the model reads.
     pub alters_rows: bool,
@@ -98,7 +102,8 @@ impl Rules {
         let (layout, family, table) = (M::LAYOUT, Session::<D>::FAMILY, (M::LAYOUT.table)());
         let (definition, columns) =
             (Definition::read(session, table).await?, catalog::columns(session, table).await?);
-        let mut reader = Reader { layout, family, columns: &columns, rules: Self::none(layout) };
+        let mut reader =
+            Reader { layout, family, columns: &columns, selected: Vec::new(), rules: Self::none(layout) };
         if definition.kind != Kind::Plain {
             reader.bar_all(Apart::Alone, Unfoldable::NotPlainTable);
         }
@@ -111,9 +116,14 @@ impl Rules {
         if !layout.counts_versions() {
             reader.bar_all(Apart::InTurn, Unfoldable::Version);
         }
+        reader.selected = reader.named(&selection);
         reader.fields();
         reader.clauses(&definition.clauses);
-        reader.rules.alters_rows = reader.named(&selection).iter().any(|column| column.computed);
+        reader.rules.alters_rows = reader.selected.iter().any(|column| column.computed);
+        if family == Family::InnoDb && reader.has_indexed_field(&definition.clauses) {
+            let referenced = catalog::ask(session, table, REFERENCED_COLUMNS).await?;
+            referenced.iter().for_each(|[column, ..]| reader.referenced(column));
+        }
         let Some(triggers) = &definition.triggers else {
             reader.bar_all(Apart::Alone, Unfoldable::HiddenTriggers(table.name.into()));
             return Ok(reader.rules);

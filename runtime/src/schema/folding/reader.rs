@@ -14,6 +14,8 @@ pub(super) struct Reader<'a> {
     pub layout: &'static Layout,
     pub family: Family,
     pub columns: &'a [Column],
+    /// The columns that the model reads.
+    pub selected: Vec<&'a Column>,
     pub rules: Rules,
 }
 
@@ -80,9 +82,57 @@ impl<'a> Reader<'a> {
                 let apart = if has(&["DEFERRED"]) { Apart::Last } else { Apart::Alone };
                 columns.iter().for_each(|column| self.bar(column, apart, Unfoldable::Constraint));
             }
-            self.rules.stamps |= self.family == Family::InnoDb && references.is_none() && has(&["UPDATE"]);
+            if self.family == Family::InnoDb && references.is_none() && has(&["UPDATE"]) {
+                self.stamp(&all[0].name().unwrap_or_default());
+            }
+            // The expression of an index can fail on a value.
+            let indexed = group(all).filter(|_| is_index(all)).map_or(&[][..], |(list, _)| list);
+            if indexed.iter().any(|token| token.is_any(&["(", "/", "%"])) {
+                self.named(indexed)
+                    .iter()
+                    .for_each(|column| self.bar(column, Apart::InTurn, Unfoldable::Constraint));
+            }
+            // An old row can fail a CHECK that is NOT VALID, whichever columns a change writes.
+            let known = self.rules.checks.len();
             groups_after(all, "CHECK").for_each(|check| self.check(source(sql, check), check));
+            if let Some(column) =
+                self.rules.checks.get(known).filter(|_| has(&["VALID"])).and_then(|it| it.columns.first())
+            {
+                self.bar_all(Apart::InTurn, Unfoldable::Constraint(column.name.clone()));
+            }
         }
+    }
+
+    /// Whether a field that could fold has an index.
+    pub fn has_indexed_field(&self, clauses: &[String]) -> bool {
+        let indexes = clauses.iter().map(|sql| tokens(sql, self.family)).filter(|all| is_index(all));
+        let indexed: Vec<_> = indexes.flatten().collect();
+        let mut fields = self.layout.data.iter().zip(&self.rules.fields);
+        fields.any(|(field, rules)| {
+            rules.barriers.is_empty() && indexed.iter().any(|token| token.names(field.column))
+        })
+    }
+
+    /// Notes that a foreign key refers to this column.
+    pub fn referenced(&mut self, name: &str) {
+        if let Some(column) = self.columns.iter().find(|column| self.family.same_name(&column.name, name)) {
+            self.bar(column, Apart::Alone, Unfoldable::Constraint);
+        }
+    }
+
+    /// Notes that the database sets this column to the time of a change. Without a version, changes that cancel out
+    /// would leave it alone.
+    fn stamp(&mut self, name: &str) {
+        let is_read = self.selected.iter().any(|column| self.family.same_name(&column.name, name));
+        self.rules.stamps |= is_read || self.layout.versions.is_empty();
+    }
+
+    /// MariaDB's UPDATE of many rows stores a blank if a trigger sets a column that is NOT NULL to NULL.
+    fn may_store_a_blank(&self, trigger: &Trigger) -> bool {
+        let all = tokens(&trigger.body, self.family);
+        let assigned = all.windows(4).filter(|words| words[0].is("NEW") && words[3].is_any(&["=", ":"]));
+        self.family == Family::InnoDb
+            && assigned.flat_map(|words| self.named(&words[2..3])).any(|column| !column.nullable)
     }
 
     fn check(&mut self, sql: &str, check: &[Token]) {
@@ -124,12 +174,13 @@ impl<'a> Reader<'a> {
         }
         self.rules.alters_rows = true;
         if trigger.diesels && (self.family == Family::Sqlite || reach == Reach::Row(Vec::new())) {
-            self.rules.stamps = true;
+            self.stamp("updated_at");
             return Vec::new();
         }
         match reach {
             _ if self.layout.fold_triggers.iter().any(|name| self.family.same_name(name, &trigger.name)) => {}
             _ if trigger.deferred => self.bar_all(Apart::Last, reason),
+            _ if self.may_store_a_blank(trigger) => self.bar_all(Apart::Alone, reason),
             Reach::Anywhere => self.bar_all(Apart::Alone, reason),
             Reach::Row(logs) => {
                 self.bar_all(Apart::InTurn, reason);
@@ -148,6 +199,10 @@ impl<'a> Reader<'a> {
             all.windows(3).filter(|words| !words[0].is("=") && words[1].is(">") && words[2].is("OLD"));
         !self.layout.versions.is_empty() && versions.all(|words| is_the_models(&words[0]))
     }
+}
+
+fn is_index(clause: &[Token]) -> bool {
+    clause.iter().take(2).any(|token| token.is_any(&["INDEX", "KEY"]))
 }
 
 /// What stands in the parentheses right after each use of a keyword.

@@ -17,9 +17,10 @@ async fn insert_order(conn: &mut Conn, key: i64) -> QueryResult<usize> {
 }
 
 #[flavor]
-pub async fn combined(combiner: &Combiner<Product, Db>, key: i64) {
+pub async fn combined(combiner: &Combiner<Listing, Db>, key: i64) {
     let purchase = combiner.modify_and_insert_async(key, |product, inserts| {
-        take_one(product);
+        assert!(product.quantity > 0);
+        product.quantity -= 1;
         inserts.push(orders::table, order(product.id));
         Ok::<_, Error>(())
     });

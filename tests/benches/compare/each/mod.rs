@@ -85,7 +85,7 @@ async fn call(conn: &mut Conn, workload: &Workload, side: Side, caller: &mut Cal
 #[flavor]
 async fn keep_calling(
     pool: Pool,
-    combiner: Combiner<Product, Db>,
+    combiner: Combiner<Listing, Db>,
     workload: Workload,
     side: Side,
     mut caller: Caller,
@@ -132,7 +132,7 @@ async fn keep_calling(
     tally
 }
 
-type Access = (Pool, Combiner<Product, Db>);
+type Access = (Pool, Combiner<Listing, Db>);
 
 struct Bench {
     db: Database,

@@ -45,7 +45,10 @@ async fn c11_a_write_on_a_standby_fails_at_once_and_the_schema_check_says_why() 
     let (_db, _, mut standby) = replicated().await;
     for strategy in STRATEGIES {
         let mut runs = 0;
-        let result = Item::policy().strategy(strategy).modify_async(&mut standby, 1, |_| runs += 1).await;
+        let result = Item::policy()
+            .strategy(strategy)
+            .modify_async(&mut standby, 1, |item| (item.stock, runs) = (0, runs + 1))
+            .await;
         assert_matches!(
             result,
             Err(Error::Database(DatabaseError(DatabaseErrorKind::ReadOnlyTransaction, _)))
