@@ -7,6 +7,7 @@ use diesel::deserialize;
 use diesel::row::{Field, Row};
 
 use super::layout::{EMBEDDED, FieldType};
+use super::probe::Shown;
 use super::{Model, Shape};
 use crate::Error;
 use crate::dialect::Backend;
@@ -15,11 +16,11 @@ use crate::sql::assignments;
 /// The data fields that `edited` may store differently from `loaded`, by index.
 pub(crate) fn changed_fields<M: Model<DB>, DB: Backend>(loaded: &M, edited: &M) -> Vec<usize> {
     // Equal values can still differ: 1.0 and 1.00, one instant in two time zones, or a name that ignores case.
-    let looks_same = |field: usize| {
-        matches!(
-            M::LAYOUT.data[field].field_type(),
-            FieldType::Integer | FieldType::Bool | FieldType::Text | FieldType::Bytes
-        ) || Checksum::of::<M, DB>(loaded, field) == Checksum::of::<M, DB>(edited, field)
+    let looks_same = |field: usize| match M::LAYOUT.data[field].field_type() {
+        FieldType::Integer | FieldType::Bool | FieldType::Text | FieldType::Bytes => true,
+        FieldType::Decimal | FieldType::Other => {
+            Checksum::of::<M, DB>(loaded, field) == Checksum::of::<M, DB>(edited, field)
+        }
     };
     let unchanged = |field| M::field_equals(loaded, edited, field) == Some(true) && looks_same(field);
     (0..M::LAYOUT.data.len()).filter(|&field| !unchanged(field)).collect()
@@ -33,7 +34,13 @@ struct Checksum(u64);
 impl Checksum {
     fn of<M: Model<DB>, DB: Backend>(row: &M, field: usize) -> Self {
         let mut sum = Self(0);
-        let _ = write!(sum, "{}", diesel::debug_query::<DB, _>(&M::data_value(row, field)));
+        let _ = match M::show_field(row, field) {
+            // This is quicker, and shows all of a decimal.
+            Shown::Value(value) if M::LAYOUT.data[field].field_type() == FieldType::Decimal => {
+                write!(sum, "{value}")
+            }
+            _ => write!(sum, "{}", diesel::debug_query::<DB, _>(&M::data_value(row, field))),
+        };
         sum
     }
 }

@@ -214,8 +214,12 @@ async fn write_accepted<M: Model<D::Backend, Id: Ord>, D: Driver>(
     }
     if action == Action::Save {
         let fields: Vec<_> = (0..M::LAYOUT.data.len()).collect();
-        let writes =
-            Writes { fields: &fields, reads_back: rereads::<D::Backend>(M::LAYOUT), in_order: false };
+        let writes = Writes {
+            fields: &fields,
+            kept: &[],
+            reads_back: rereads::<D::Backend>(M::LAYOUT),
+            in_order: false,
+        };
         return Ok(positions.into_iter().zip(write_all(session, entries, writes).await?).collect());
     }
     let mut deleted = 0;
@@ -240,6 +244,8 @@ fn missed(table: &'static str) -> Error {
 pub(crate) struct Writes<'a> {
     /// The data fields to write.
     pub fields: &'a [usize],
+    /// InnoDB's `ON UPDATE` columns that must not move.
+    pub kept: &'a [String],
     /// Whether to read the rows back where the UPDATE does not return them.
     pub reads_back: bool,
     /// Whether to fail with [`OUT_OF_ORDER`] if PostgreSQL's plan has written the rows in an order of its own.
@@ -252,7 +258,7 @@ pub(crate) const OUT_OF_ORDER: &str = "the server wrote the rows in another orde
 pub(crate) async fn write_all<M: Model<D::Backend>, D: Driver>(
     session: &mut Session<D>,
     entries: Vec<Entry<'_, M>>,
-    Writes { fields, reads_back, in_order }: Writes<'_>,
+    Writes { fields, kept, reads_back, in_order }: Writes<'_>,
 ) -> Result<Vec<Sent<M>>, Error> {
     let layout = M::LAYOUT;
     if Session::<D>::FAMILY == Family::Postgres && session.writing && entries.len() > 64 {
@@ -265,7 +271,7 @@ pub(crate) async fn write_all<M: Model<D::Backend>, D: Driver>(
         (chunk, rest) = rest.split_at(batch::update_rows::<M, D::Backend>(rest, fields));
         let mut rows = Vec::new();
         let count = if let [entry] = chunk {
-            let mut write = Write::fields(entry.id, entry.row, fields, &entry.expected);
+            let mut write = Write { kept, ..Write::fields(entry.id, entry.row, fields, &entry.expected) };
             let sent = write
                 .transmit(session, &entry.expected, entry.next.clone())
                 .await?
@@ -273,11 +279,12 @@ pub(crate) async fn write_all<M: Model<D::Backend>, D: Driver>(
             rows.extend(if let Sent::Returned(row) = sent { Some((row, 0)) } else { None });
             1
         } else if Session::<D>::FAMILY == Family::Postgres {
-            rows =
-                M::fetch::<D, ByText>(&mut session.driver, batch::update(chunk, fields), true).get().await?;
+            rows = M::fetch::<D, ByText>(&mut session.driver, batch::update(chunk, fields, kept), true)
+                .get()
+                .await?;
             rows.len()
         } else {
-            session.execute::<ByText>(batch::update(chunk, fields)).await?
+            session.execute::<ByText>(batch::update(chunk, fields, kept)).await?
         };
         if count != chunk.len() {
             return Err(missed(layout.name()));

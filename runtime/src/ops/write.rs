@@ -19,6 +19,8 @@ pub(crate) struct Write<'a, 'c, M: Versioned, DB> {
     /// The versions to advance.
     pub advance: u64,
     pub condition: Option<&'a mut Clause<'c, DB>>,
+    /// InnoDB's `ON UPDATE` columns that must not move.
+    pub kept: &'a [String],
 }
 
 /// A write that matched its row.
@@ -56,7 +58,7 @@ pub(crate) fn name_overflow(layout: &Layout, error: DieselError) -> Error {
 
 impl<'a, 'c, M: Model<DB>, DB: Backend> Write<'a, 'c, M, DB> {
     pub fn new(id: &'a M::Id, set: Set<'a, 'c, M, DB>, expected: &'a Tag, advance: u64) -> Self {
-        Self { id, set, expected, advance, condition: None }
+        Self { id, set, expected, advance, condition: None, kept: &[] }
     }
 
     pub fn whole(id: &'a M::Id, row: &'a M, expected: &'a Tag) -> Self {
@@ -85,7 +87,7 @@ impl<'a, 'c, M: Model<DB>, DB: Backend> Write<'a, 'c, M, DB> {
 
     fn statement(&self, checked: &Tag, next: &Tag) -> Sql<'_, DB> {
         let mut sql = row::update(&self.set, self.advance, next);
-        sql.where_key::<M>(self.id).and_versions::<M>(checked);
+        sql.keep(M::LAYOUT, self.kept).where_key::<M>(self.id).and_versions::<M>(checked);
         if let Some(condition) = &self.condition {
             sql.and(&***condition);
         }
@@ -135,7 +137,10 @@ impl<'a, 'c, M: Model<DB>, DB: Backend> Write<'a, 'c, M, DB> {
         next: Tag,
     ) -> Result<Option<Sent<M>>, Error> {
         let all = M::LAYOUT.all_slots();
-        let fixed = matches!(self.set, Set::Row(_)) && self.condition.is_none() && checked.slots() == all;
+        let fixed = matches!(self.set, Set::Row(_))
+            && self.condition.is_none()
+            && self.kept.is_empty()
+            && checked.slots() == all;
         session.progress = Progress::Sent;
         let sent = if DB::DIALECT.family == Family::Postgres {
             let rows = match fixed {

@@ -86,6 +86,7 @@ pub(crate) fn select<'s, 'a, M: Model<DB>, DB: Backend>(
 pub(crate) fn update<'a, M: Model<DB>, DB: Backend>(
     entries: &[Entry<'a, M>],
     fields: &[usize],
+    kept: &'a [String],
 ) -> Sql<'a, DB> {
     let (layout, family, first) = (M::LAYOUT, DB::DIALECT.family, &entries[0]);
     let mut columns = Source::compared(first);
@@ -103,6 +104,7 @@ pub(crate) fn update<'a, M: Model<DB>, DB: Backend>(
         if compared == columns.len() {
             sql.unchanged(layout);
         }
+        sql.keep(layout, kept);
     };
     let mut sql = Sql::new();
     if fields.len() < layout.data.len() {

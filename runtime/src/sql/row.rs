@@ -96,6 +96,13 @@ impl<'a, DB: Backend> Sql<'a, DB> {
         target.name(column).text(" = ").column(layout, column)
     }
 
+    /// Assigns columns to themselves, which keeps InnoDB's `ON UPDATE` from setting them.
+    pub(crate) fn keep(&mut self, layout: &Layout, columns: &'a [String]) -> &mut Self {
+        self.list(columns, "", |sql, name| {
+            sql.text(", ").column(layout, name).text(" = ").column(layout, name)
+        })
+    }
+
     pub(crate) fn where_key<M: Model<DB>>(&mut self, id: &'a M::Id) -> &mut Self {
         self.text(" WHERE ").list(M::LAYOUT.keys.iter().enumerate(), " AND ", |sql, (index, key)| {
             sql.name(key.name).text(" = ").node(M::key_value(id, index))

@@ -161,7 +161,9 @@ impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
                     self.write_turn().await?;
                 }
                 // The next closure must see that `updated_at` has moved.
-                (_, Some(_)) if !row.is_written && self.knowledge.rules.stamps => self.write_turn().await?,
+                (_, Some(_)) if !row.is_written && !self.knowledge.rules.stamps.is_empty() => {
+                    self.write_turn().await?
+                }
                 _ => break,
             }
         }

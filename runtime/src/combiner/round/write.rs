@@ -14,7 +14,7 @@ use crate::model::layout::TableName;
 use crate::ops::batch::{OUT_OF_ORDER, Writes, write_all};
 use crate::ops::modify::after_own_writes;
 use crate::ops::read::{self, Which};
-use crate::ops::write::{Sent, rereads};
+use crate::ops::write::Sent;
 use crate::schema::Unfoldable;
 use crate::schema::catalog::{Column, Strings};
 use crate::schema::folding::Check;
@@ -107,10 +107,16 @@ impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
             let entries =
                 entries.zip(alike).map(|(entry, pending)| Entry { next: pending.next.clone(), ..entry });
             let rules = &self.knowledge.rules;
-            let reads_back = rereads::<D::Backend>(M::LAYOUT)
-                || rules.alters_rows
-                || alike.iter().any(|pending| pending.barrier.is_some());
-            let writes = Writes { fields: &alike[0].fields, reads_back, in_order };
+            let is_foreseen = !rules.has_triggers && alike.iter().all(|pending| pending.barrier.is_none());
+            // If a row's later changes keep the time of its first, as they do on PostgreSQL, we need not read it again.
+            let keeps_stamps = Session::<D>::FAMILY == Family::InnoDb
+                && is_foreseen
+                && !M::LAYOUT.versions.is_empty()
+                && alike.iter().all(|pending| self.rows[pending.row].is_written);
+            let kept = if keeps_stamps { &rules.stamps[..] } else { &[] };
+            let reads_back =
+                Session::<D>::FAMILY == Family::Sqlite || !is_foreseen || kept.len() < rules.stamps.len();
+            let writes = Writes { fields: &alike[0].fields, kept, reads_back, in_order };
             let sent = match write_all(self.session, entries.collect(), writes).await {
                 Err(Error::Invalid(OUT_OF_ORDER)) => return Err(self.knowledge.order_failed()),
                 sent => sent.inspect_err(|_| self.blame((alike.len() == 1).then_some(alike[0].last)))?,

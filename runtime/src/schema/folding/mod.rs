@@ -53,10 +53,10 @@ pub(crate) struct Rules {
     /// The CHECKs that we can evaluate, and those that only the database can.
     pub comparisons: Vec<Comparison>,
     pub checks: Vec<Check>,
-    /// Whether the database sets an `updated_at`, and a row's first change must be written for that to show.
-    pub stamps: bool,
-    /// Whether the database may set a column that the model reads.
-    pub alters_rows: bool,
+    /// The columns that the database sets to the time of a change, if a row's first change must be written for that to show.
+    pub stamps: Vec<String>,
+    /// Whether a trigger fires that is not one of ours.
+    pub has_triggers: bool,
     /// The tables into which triggers insert, in the order of the changes.
     pub logs: Vec<String>,
 }
@@ -92,8 +92,8 @@ impl Rules {
             fields,
             comparisons: Vec::new(),
             checks: Vec::new(),
-            stamps: false,
-            alters_rows: false,
+            stamps: Vec::new(),
+            has_triggers: false,
             logs: Vec::new(),
         }
     }
@@ -119,7 +119,6 @@ impl Rules {
         reader.selected = reader.named(&selection);
         reader.fields();
         reader.clauses(&definition.clauses);
-        reader.rules.alters_rows = reader.selected.iter().any(|column| column.computed);
         if family == Family::InnoDb && reader.has_indexed_field(&definition.clauses) {
             let referenced = catalog::ask(session, table, REFERENCED_COLUMNS).await?;
             referenced.iter().for_each(|[column, ..]| reader.referenced(column));

@@ -124,7 +124,7 @@ impl<'a> Reader<'a> {
     /// would leave it alone.
     fn stamp(&mut self, name: &str) {
         let is_read = self.selected.iter().any(|column| self.family.same_name(&column.name, name));
-        self.rules.stamps |= is_read || self.layout.versions.is_empty();
+        self.rules.stamps.extend((is_read || self.layout.versions.is_empty()).then(|| name.into()));
     }
 
     /// MariaDB's UPDATE of many rows stores a blank if a trigger sets a column that is NOT NULL to NULL.
@@ -172,7 +172,7 @@ impl<'a> Reader<'a> {
         if Event::names_ours(&trigger.name) && self.has_versions_of(trigger) {
             return Vec::new();
         }
-        self.rules.alters_rows = true;
+        self.rules.has_triggers = true;
         if trigger.diesels && (self.family == Family::Sqlite || reach == Reach::Row(Vec::new())) {
             self.stamp("updated_at");
             return Vec::new();
