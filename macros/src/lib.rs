@@ -1,6 +1,7 @@
-//! The derive behind `diesel-lock`. Depend on that crate, which re-exports and documents it.
+//! The derives behind `diesel-lock`. Depend on that crate, which re-exports and documents them.
 
 mod attr;
+mod connection;
 mod diesel_attr;
 mod expand;
 #[cfg(test)]
@@ -13,6 +14,13 @@ mod valid;
 #[proc_macro_derive(Versioned, attributes(diesel, lock, version, counter))]
 pub fn derive_versioned(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
     expand::derive(&syn::parse_macro_input!(input)).into()
+}
+
+///
+/// Use it through `diesel_lock::LockConnection`.
+#[proc_macro_derive(LockConnection, attributes(lock))]
+pub fn derive_lock_connection(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
+    connection::derive(&syn::parse_macro_input!(input)).unwrap_or_else(syn::Error::into_compile_error).into()
 }
 
 /// Collects every mistake in a model, so that they are reported together.

@@ -32,34 +32,42 @@
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
-mod adaptive;
+// The modules in the order of their layers: each uses only those above it. The test in `layers.rs` holds them to that.
+mod types;
+
+mod model;
+
+mod sql;
+
+mod backend;
+
+mod driver;
+
+mod session;
+
+mod ops;
+
 #[macro_use]
 mod api;
-mod cause;
+
+pub mod migration;
+
+pub mod schema;
+
 #[cfg(any(feature = "r2d2", feature = "deadpool", feature = "bb8"))]
 mod combiner;
-mod counter;
-mod dialect;
-mod driver;
-mod error;
-#[cfg(feature = "http")]
-mod http;
-pub mod migration;
-mod model;
+
 #[cfg(feature = "named")]
 pub mod named;
-mod observe;
-mod ops;
-#[cfg(any(feature = "r2d2", feature = "deadpool", feature = "bb8", feature = "named"))]
-mod pool;
-mod random;
-mod retry;
-pub mod schema;
-mod session;
-mod sql;
-mod tag;
-mod version;
 
+#[cfg(test)]
+mod layers;
+
+/// Lets every call work on an enum that derives Diesel's `MultiConnection`, blocking or async.
+///
+/// Put it beside that derive. Each connection in the enum needs the feature of its database. If this crate is renamed, add
+/// `#[lock(crate = path)]`.
+pub use diesel_lock_macros::LockConnection;
 /// Makes a struct a versioned model. It must also derive Diesel's `Queryable` and `Selectable`.
 ///
 /// | Attribute | On | Meaning |
@@ -76,12 +84,11 @@ mod version;
 /// The table, the key and the columns come from `#[diesel(..)]`, as for Diesel's own derives.
 pub use diesel_lock_macros::Versioned;
 
-pub use self::api::batch::{BatchDsl, Partial};
-pub use self::api::guard::{GuardDsl, Guarded, Number, Value};
-pub use self::api::lock::{Filtered, Lock, LockDsl};
+pub use self::api::batch::BatchDsl;
+pub use self::api::guard::GuardDsl;
+pub use self::api::lock::LockDsl;
 pub use self::api::modify::{ModifyDsl, transaction};
-pub use self::api::policy::{Isolation, Policy, Strategy};
-pub use self::api::save::{Changed, OnConflict, SaveDsl};
+pub use self::api::save::SaveDsl;
 #[cfg(feature = "async")]
 pub use self::api::{
     batch::AsyncBatchDsl,
@@ -90,28 +97,33 @@ pub use self::api::{
     modify_async::{AsyncModifyDsl, transaction_async},
     save::AsyncSaveDsl,
 };
-pub use self::cause::TransactionError;
+pub use self::backend::Backend;
+#[cfg(feature = "postgres")]
+pub use self::backend::postgres::xmin::{Xid, Xmin};
 #[cfg(any(feature = "r2d2", feature = "deadpool", feature = "bb8"))]
-pub use self::combiner::{Combiner, InsertRow, Inserts};
-pub use self::counter::Counter;
-pub use self::dialect::Backend;
+pub use self::combiner::{Combiner, inserts::InsertRow, inserts::Inserts};
 #[cfg(feature = "async")]
 pub use self::driver::asynchronous::AsyncLockConnection;
 pub use self::driver::blocking::LockConnection;
-pub use self::error::{Error, Rejection};
-#[cfg(feature = "http")]
-pub use self::http::IfMatchError;
-pub use self::model::bind::{Changes, Filter, Values};
-pub use self::model::key::{IntoKey, Matching, Target, matching};
-pub use self::model::{Checked, Diff, HasVersion, Model, Versioned};
 #[cfg(feature = "deadpool")]
-pub use self::pool::Checkout;
+pub use self::driver::pool::Checkout;
 #[cfg(any(feature = "r2d2", feature = "deadpool", feature = "bb8", feature = "named"))]
-pub use self::pool::Pool;
-pub use self::tag::{Expected, Tag};
-pub use self::version::{Advance, Version};
-#[cfg(feature = "postgres")]
-pub use self::version::{Xid, Xmin};
+pub use self::driver::pool::Pool;
+pub use self::model::key::{IntoKey, Matching, Target, matching};
+pub use self::model::lock::{Filtered, Lock};
+pub use self::model::number::{Number, Value};
+pub use self::model::policy::Policy;
+pub use self::model::values::{Changes, Filter, Model, Values};
+pub use self::model::{Checked, Diff, HasVersion, Versioned};
+pub use self::session::closure_error::TransactionError;
+pub use self::types::counter::Counter;
+pub use self::types::error::{Error, Rejection};
+#[cfg(feature = "http")]
+pub use self::types::http::IfMatchError;
+pub use self::types::outcome::{Changed, Guarded, OnConflict, Partial};
+pub use self::types::settings::{Isolation, Strategy};
+pub use self::types::tag::{Expected, Tag};
+pub use self::types::version::{Advance, Version};
 
 /// The derive, and the traits that hold the calls.
 pub mod prelude {
@@ -128,13 +140,16 @@ pub mod prelude {
 pub mod __private {
     pub use diesel::Column;
 
-    pub use crate::api::policy::Settings;
-    pub use crate::counter::stamp;
-    pub use crate::model::bind::{Bind, absent, fits, store};
-    pub use crate::model::embed::Embed;
-    pub use crate::model::layout::{DataField, EMBEDDED, KeyColumn, Layout, TableName, VersionColumn};
+    pub use crate::backend::values::InsertsRows;
+    pub use crate::backend::{Backend, Detect, Dialect};
+    pub use crate::model::layout::{DataField, KeyColumn, Layout, TableName, VersionColumn};
     pub use crate::model::probe::{Probe, ProbeDefaults, Shown};
-    pub use crate::model::{Binds, Compare, Id};
-    pub use crate::sql::Node;
-    pub use crate::{Backend, Checked, Diff, HasVersion, Strategy, Version, Versioned};
+    pub use crate::model::values::{Binds, Clause, Node, Values, absent, store};
+    pub use crate::model::{Checked, Compare, Diff, HasVersion, Id, Versioned};
+    pub use crate::sql::bind::{Bind, fits};
+    pub use crate::sql::embed::Embed;
+    pub use crate::sql::joined_inserts::join_inserts;
+    pub use crate::types::counter::stamp;
+    pub use crate::types::settings::{Settings, Strategy};
+    pub use crate::types::version::Version;
 }

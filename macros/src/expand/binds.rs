@@ -40,7 +40,7 @@ pub fn binds(model: &Model) -> TokenStream {
         fn key_value(__id: &Self::Id, __index: ::core::primitive::usize) -> __lock::Node<'_, __DB> {
             match __index { #(#key_arms)* _ => __lock::absent() }
         }
-        fn data_value(__row: &Self, __index: ::core::primitive::usize) -> __lock::Node<'_, __DB> {
+        fn data_value<'__value>(__row: &'__value Self, __index: ::core::primitive::usize, __backend: &__DB) -> __lock::Node<'__value, __DB> {
             match __index { #(#data_arms)* _ => __lock::absent() }
         }
         fn version_value(__slot: ::core::primitive::usize, __number: ::core::primitive::i128) -> __lock::Node<'static, __DB> {
@@ -95,7 +95,7 @@ impl Binder<'_> {
         };
         let embed = quote!(__lock::Embed<#table::table, __DB, #borrowed>);
         self.bounds.push(quote!(#ty: #embed));
-        quote!(<#ty as #embed>::assignments(&__row.#member))
+        quote!(<#ty as #embed>::assignments(&__row.#member, __backend))
     }
 
     fn bind(&mut self, field: &Field, ty: TokenStream, value: TokenStream) -> TokenStream {

@@ -34,7 +34,10 @@ pub fn layout(model: &Model) -> TokenStream {
         let slot =
             versions.iter().position(|version| version.group().iter().any(|name| name.unraw() == label));
         let slot = slot.unwrap_or(0);
-        let column = if field.column().is_some() { name(field) } else { quote!(__lock::EMBEDDED) };
+        let column = match field.column().map(|_| name(field)) {
+            Some(name) => quote!(::core::option::Option::Some(#name)),
+            None => quote!(::core::option::Option::None),
+        };
         let (ty, diesel) = (&field.syntax.ty, &field.diesel);
         let converted = diesel.serialize_as.is_some() || diesel.deserialize_as.is_some();
         quote! {
@@ -48,10 +51,6 @@ pub fn layout(model: &Model) -> TokenStream {
         }
     });
     let counters = model.counters().into_iter().map(name);
-    let unwritten = model.fields.iter().filter(|field| field.diesel.skip_update.is_some());
-    let skipped = unwritten
-        .filter(|field| field.column().is_some() && field.diesel.select_expression.is_none())
-        .map(name);
     // An embedded struct may hide a `skip_update` field of its own.
     let computed = model.fields.iter().any(|Field { diesel, .. }| {
         diesel.skip_update.is_some() || diesel.select_expression.is_some() || diesel.embed.is_some()
@@ -65,7 +64,6 @@ pub fn layout(model: &Model) -> TokenStream {
             versions: &[#(#version_columns),*],
             data: &[#(#data),*],
             counters: &[#(#counters),*],
-            skipped: &[#(#skipped),*],
             computed: #computed,
             fold_triggers: &[#(#fold_triggers),*],
             settings: #settings,

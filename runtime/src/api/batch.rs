@@ -1,17 +1,8 @@
 //! Saves and deletes of many rows.
 
+use crate::model::{HasVersion, Versioned};
 use crate::ops::batch::{self, Action};
-use crate::{HasVersion, Rejection, Versioned};
-
-/// The outcome of a batch that keeps its good rows. Both lists are in the order of the batch.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[must_use = "the rejected rows were not written"]
-pub struct Partial<M> {
-    /// The rows that were saved, as stored, or deleted.
-    pub written: Vec<M>,
-    /// The stale and missing rows, as they were passed in.
-    pub rejected: Vec<(M, Rejection)>,
-}
+use crate::types::outcome::Partial;
 
 traits! {
     /// Optimistic writes of many rows in few statements and one transaction.

@@ -3,91 +3,17 @@
 use std::ops::RangeBounds;
 
 use diesel::expression::{AsExpression, TypedExpressionType};
-use diesel::query_builder::QueryFragment;
-use diesel::sql_types::{self, SingleValue};
+use diesel::sql_types::SingleValue;
 use diesel::{Column, ExpressionMethods, dsl};
 
-use crate::model::key;
+use crate::model::Checked;
+use crate::model::key::{self, IntoKey};
+use crate::model::number::{Number, Value};
+use crate::model::values::{Changes, Clause, Filter};
 use crate::ops::guard;
-use crate::sql::Clause;
-use crate::sql::condition::{NumberKind, OneOf, Shift};
-use crate::{Backend, Changes, Checked, Error, Filter, IntoKey};
-
-/// The outcome of a write that a condition guards. A missing row is an error.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[must_use = "after a refusal nothing was written"]
-pub enum Guarded<M> {
-    /// The row as this write left it.
-    Applied(M),
-    /// The row as it was found, not meeting the condition.
-    Refused(M),
-}
-
-impl<M> Guarded<M> {
-    /// The new row, or as the error the one that was found.
-    pub fn into_result(self) -> Result<M, M> {
-        match self {
-            Self::Applied(row) => Ok(row),
-            Self::Refused(row) => Err(row),
-        }
-    }
-}
-
-/// The SQL type of a column that `add` and `take` can change.
-#[diagnostic::on_unimplemented(
-    message = "`add` and `take` need a number column that is NOT NULL, and this is `{Self}`"
-)]
-pub trait Number: SingleValue + TypedExpressionType {
-    #[doc(hidden)]
-    const KIND: NumberKind;
-}
-
-macro_rules! integers {
-    ($($sql:ty: $min:expr, $max:expr;)*) => {$(
-        impl Number for $sql {
-            const KIND: NumberKind = NumberKind::Integer($min as i128, $max as i128);
-        }
-    )*};
-}
-
-integers! {
-    sql_types::TinyInt: i8::MIN, i8::MAX;
-    sql_types::SmallInt: i16::MIN, i16::MAX;
-    sql_types::Integer: i32::MIN, i32::MAX;
-    // On SQLite a sum just below the minimum becomes a float that equals it.
-    sql_types::BigInt: -i64::MAX, i64::MAX;
-}
-
-#[cfg(any(feature = "mysql", feature = "mariadb"))]
-integers! {
-    sql_types::Unsigned<sql_types::TinyInt>: 0, u8::MAX;
-    sql_types::Unsigned<sql_types::SmallInt>: 0, u16::MAX;
-    sql_types::Unsigned<sql_types::Integer>: 0, u32::MAX;
-    sql_types::Unsigned<sql_types::BigInt>: 0, u64::MAX;
-}
-
-impl Number for sql_types::Numeric {
-    const KIND: NumberKind = NumberKind::Decimal;
-}
-
-impl Number for sql_types::Float {
-    const KIND: NumberKind = NumberKind::Float;
-}
-
-impl Number for sql_types::Double {
-    const KIND: NumberKind = NumberKind::Float;
-}
-
-/// A Rust value for the column `V`.
-pub trait Value<V: Column<SqlType: SingleValue + TypedExpressionType>, DB: Backend>:
-    AsExpression<V::SqlType, Expression: QueryFragment<DB> + Send> + Send
-{
-}
-
-impl<T, V: Column<SqlType: SingleValue + TypedExpressionType>, DB: Backend> Value<V, DB> for T where
-    T: AsExpression<V::SqlType, Expression: QueryFragment<DB> + Send> + Send
-{
-}
+use crate::sql::condition::{OneOf, Shift};
+use crate::types::error::Error;
+use crate::types::outcome::Guarded;
 
 fn shift<V: Column<SqlType: Number>, A: AsExpression<V::SqlType> + Clone + Default + PartialOrd>(
     sign: &'static str,

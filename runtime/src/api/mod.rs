@@ -8,7 +8,7 @@ macro_rules! run {
         let mut session = $crate::session::Session::new(driver, $table, $settings);
         let table = session.table;
         let call = std::pin::pin!($op(&mut session $(, $arg)*));
-        futures_lite::future::block_on($crate::observe::call($name, table, call))
+        futures_lite::future::block_on($crate::types::observe::call($name, table, call))
     }};
     (asynchronous, $name:expr, $table:expr, $conn:ident, $settings:expr, $op:path $(, $arg:ident = $value:expr)*) => {{
         let (table, settings) = ($table, $settings);
@@ -16,8 +16,8 @@ macro_rules! run {
             $(#[allow(clippy::redundant_locals)] let $arg = $value;)*
             let driver = $crate::driver::asynchronous::Async::new($conn);
             let mut session = $crate::session::Session::new(driver, table, settings);
-            let result = $crate::observe::call($name, table, std::pin::pin!($op(&mut session $(, $arg)*))).await;
-            $crate::driver::Driver::finish(&mut session.driver);
+            let result = $crate::types::observe::call($name, table, std::pin::pin!($op(&mut session $(, $arg)*))).await;
+            session.finish();
             result
         }
     }};
@@ -31,9 +31,9 @@ macro_rules! calls {
         where [$($bounds:tt)*] { $($run:tt)* }
     )*) => {$(
         $(#[$doc])*
-        $vis fn $name<C: $crate::LockConnection, $($generics)*>($($params)*) -> Result<$output, $crate::Error>
+        $vis fn $name<C: $crate::driver::blocking::LockConnection, $($generics)*>($($params)*) -> Result<$output, $crate::types::error::Error>
         where
-            $model: $crate::Model<C::Backend>,
+            $model: $crate::model::values::Model<C::Backend>,
             $($bounds)*
         {
             run!(blocking, stringify!($name), <$model>::LAYOUT.name(), $($run)*)
@@ -47,11 +47,11 @@ macro_rules! calls {
         #[doc = concat!("The async twin of `", stringify!($name), "`.\n")]
         $(#[$doc])*
         #[cfg(feature = "async")]
-        $vis fn $twin<C: $crate::AsyncLockConnection, $($generics)*>(
+        $vis fn $twin<C: $crate::driver::asynchronous::AsyncLockConnection, $($generics)*>(
             $($params)*
-        ) -> impl Future<Output = Result<$output, $crate::Error>> + Send
+        ) -> impl Future<Output = Result<$output, $crate::types::error::Error>> + Send
         where
-            $model: $crate::Model<C::Backend> + Send + Sync,
+            $model: $crate::model::values::Model<C::Backend> + Send + Sync,
             $($bounds)*
         {
             run!(asynchronous, stringify!($name), <$model>::LAYOUT.name(), $($run)*)
@@ -63,20 +63,20 @@ macro_rules! calls {
 macro_rules! traits {
     ($(#[$doc:meta])* pub trait $name:ident / $twin:ident { $($calls:tt)* }) => {
         $(#[$doc])*
-        pub trait $name: $crate::Versioned {
+        pub trait $name: $crate::model::Versioned {
             calls!(blocking, Self, $($calls)*);
         }
 
-        impl<M: $crate::Versioned> $name for M {}
+        impl<M: $crate::model::Versioned> $name for M {}
 
         #[doc = concat!("The async twins of [`", stringify!($name), "`].")]
         #[cfg(feature = "async")]
-        pub trait $twin: $crate::Versioned {
+        pub trait $twin: $crate::model::Versioned {
             calls!(asynchronous, Self, $($calls)*);
         }
 
         #[cfg(feature = "async")]
-        impl<M: $crate::Versioned> $twin for M {}
+        impl<M: $crate::model::Versioned> $twin for M {}
     };
 }
 
@@ -94,5 +94,4 @@ pub(crate) mod lock;
 pub(crate) mod modify;
 #[cfg(feature = "async")]
 pub(crate) mod modify_async;
-pub(crate) mod policy;
 pub(crate) mod save;

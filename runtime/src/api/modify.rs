@@ -1,8 +1,14 @@
 //! The retry wrappers. Their closures differ between the blocking and the async form, so each is written out.
 
+use crate::driver::blocking::LockConnection;
+use crate::model::Versioned;
+use crate::model::key::Target;
+use crate::model::policy::Policy;
+use crate::model::values::Model;
 use crate::ops::body::{Edit, Work};
 use crate::ops::modify;
-use crate::{Error, LockConnection, Model, Policy, Target, TransactionError, Versioned};
+use crate::session::closure_error::TransactionError;
+use crate::types::error::Error;
 
 /// Load, change and save a row, and go again after a conflict.
 ///
@@ -85,7 +91,7 @@ impl Policy {
             conn,
             self.settings,
             modify::transaction,
-            gate = &(),
+            precondition = &(),
             body = Work::<_, Kind, false>::new(work)
         )
     }

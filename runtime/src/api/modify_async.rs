@@ -1,9 +1,17 @@
 //! The async twins of the retry wrappers.
 
+use crate::ops::body::asynchronous::{SendFn, SendRowFn};
+
 use super::modify::infallible;
-use crate::ops::body::{Edit, SendFn, SendRowFn, Work};
+use crate::driver::asynchronous::AsyncLockConnection;
+use crate::model::Versioned;
+use crate::model::key::Target;
+use crate::model::policy::Policy;
+use crate::model::values::Model;
+use crate::ops::body::{Edit, Work};
 use crate::ops::modify;
-use crate::{AsyncLockConnection, Error, Model, Policy, Target, TransactionError, Versioned};
+use crate::session::closure_error::TransactionError;
+use crate::types::error::Error;
 
 /// The async twins of [`ModifyDsl`](crate::ModifyDsl).
 pub trait AsyncModifyDsl: Versioned + Send + Sync {
@@ -85,7 +93,7 @@ impl Policy {
             conn,
             self.settings,
             modify::transaction,
-            gate = &(),
+            precondition = &(),
             body = Work::<_, Kind, false>::new(work)
         )
     }

@@ -2,33 +2,12 @@
 
 use diesel::Column;
 
-use crate::model::key;
+use crate::model::key::{self, IntoKey};
+use crate::model::values::{Changes, Values};
+use crate::model::{Checked, Diff, HasVersion};
 use crate::ops::{insert, merge, save};
-use crate::{Changes, Checked, Diff, Expected, HasVersion, IntoKey, Tag, Values};
-
-/// What `update_changed` does when someone else has saved the row meanwhile.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum OnConflict {
-    /// Write nothing, and return the stored row.
-    Report,
-    /// Write the edit if the other writer changed none of its fields.
-    Merge,
-}
-
-/// The outcome of `update_changed`.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[must_use = "after a collision nothing was written"]
-pub enum Changed<M> {
-    /// The row as it is stored now.
-    Saved(M),
-    /// Someone else saved the row first, and nothing was written.
-    Collision {
-        /// The row as the other writer left it.
-        stored: M,
-        /// The fields that both changed. Under [`OnConflict::Report`] there may be none.
-        fields: Vec<&'static str>,
-    },
-}
+use crate::types::outcome::{Changed, OnConflict};
+use crate::types::tag::{Expected, Tag};
 
 traits! {
     /// Optimistic writes, which succeed only if the row still has the version that the caller holds.

@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use diesel::result::DatabaseErrorKind;
 
-use crate::{Error, cause};
+use crate::types::error::Error;
+use crate::types::mark::database_error;
 
 /// How long a runtime with one thread gets to show that it runs on another thread than the caller's.
 const GRACE: Duration = Duration::from_millis(250);
@@ -63,7 +64,7 @@ impl Heartbeat {
             let Some(left) = self.silence.checked_sub(self.last().at.max(start).elapsed()) else {
                 let silent =
                     "the combiner's worker has stopped running; blocking calls may occupy its runtime";
-                return Err(Error::OutcomeUnknown(cause::database_error(DatabaseErrorKind::Unknown, silent)));
+                return Err(Error::OutcomeUnknown(database_error(DatabaseErrorKind::Unknown, silent)));
             };
             thread::park_timeout(left);
         }

@@ -6,70 +6,93 @@ use std::time::{Duration, Instant};
 use event_listener::EventListener;
 use futures_lite::FutureExt;
 
+use super::cached_rules::CachedRules;
 use super::job::Job;
-use super::knowledge::Knowledge;
-use super::round::{self, Verdict};
-use super::worker::{Patience, Store};
-use crate::api::policy::Settings;
-use crate::dialect::{Backend, Family};
-use crate::driver::{Driver, Reply};
-use crate::retry::Retry;
-use crate::session::{Scope, Session, retried};
-use crate::{Error, Model, Pool, Versioned, observe};
+use super::round::{self, Outcome, Stop};
+use super::worker::{Store, WaitPolicy};
+use crate::backend::locks::Timeouts;
+use crate::driver::Driver;
+use crate::driver::pool::Pool;
+use crate::model::Versioned;
+use crate::model::values::Model;
+use crate::session::frame::Scope;
+use crate::session::retry::Retry;
+use crate::session::{Session, retried};
+use crate::types::error::Error;
+use crate::types::observe;
+use crate::types::reply::Reply;
+use crate::types::settings::{Settings, whole_millis};
 
 /// How long a busy worker keeps its connection before it lets the pool have it for a moment.
 const LEASE: Duration = Duration::from_millis(100);
-/// How long a write or an insert may wait for a lock before its call is set apart from the others. InnoDB rounds it up
-/// to a second.
-const STALL: Duration = Duration::from_millis(50);
 /// A busy pool gets at least this long to lend a connection, however short the model's lock timeout is.
 pub(super) const SHORTEST_CHECKOUT: Duration = Duration::from_secs(1);
 
 pub(super) struct Database<M: Versioned, P: Pool> {
     pool: P,
     lease: Option<Lease<P::Driver>>,
-    knowledge: Knowledge<M>,
+    cache: CachedRules<M>,
 }
 
-struct Lease<D> {
+struct Lease<D: Driver> {
     session: Session<D>,
     since: Instant,
-    /// The script that has limited the connection's lock waits.
-    limited_by: Option<String>,
+    /// Where timeouts are per connection: the one that is set, and the statement that puts the old one back.
+    limit: Option<(Duration, String)>,
 }
 
 impl<M: Versioned, P: Pool> Database<M, P> {
     pub fn new(pool: P) -> Self {
-        Self { pool, lease: None, knowledge: Knowledge::new() }
+        Self { pool, lease: None, cache: CachedRules::new() }
     }
 
-    /// No statement may wait for long: its lock could belong to a caller who is waiting for the worker. The limit
-    /// belongs to the connection on InnoDB, and to each transaction on PostgreSQL.
+    /// No statement may wait for long: its lock could belong to a caller who is waiting for the worker. Where timeouts are
+    /// per connection, the limit is set here for many rounds.
     async fn borrow(&mut self, limit: Duration, time_left: Duration) -> Result<Lease<P::Driver>, Error> {
-        let dialect = P::Backend::DIALECT;
-        let limited_by = (dialect.family == Family::InnoDb).then(|| (dialect.limit_waits)(limit, 0));
-        if let Some(lease) = self.lease.take_if(|lease| lease.limited_by == limited_by) {
+        let seconds = |limit: Duration| whole_millis(limit).div_ceil(1000);
+        let fits = |lease: &mut Lease<_>| {
+            lease.limit.as_ref().is_none_or(|(set, _)| seconds(*set) == seconds(limit))
+        };
+        if let Some(lease) = self.lease.take_if(fits) {
             return Ok(lease);
         }
         self.give_back().await;
         let driver = self.pool.checkout(Some(time_left.max(SHORTEST_CHECKOUT))).get().await?;
         let mut session = Session::new(driver, M::LAYOUT.name(), Settings::DEFAULT);
-        if let Some(script) = &limited_by
-            && let Err(error) = session.command(script).await
-        {
-            // The connection is dead, and a pool that does not check would lend it again.
-            session.driver.status().set_in_error();
-            return Err(error.into());
-        }
-        Ok(Lease { session, since: Instant::now(), limited_by })
+        let restore = session.limit_waits(limit).await;
+        // After a failure the connection is dead, and a pool that does not check would lend it again.
+        let restore = restore.inspect_err(|_| session.discard_connection())?;
+        Ok(Lease { session, since: Instant::now(), limit: restore.map(|restore| (limit, restore)) })
     }
 
     async fn give_back(&mut self) {
-        let Some(Lease { mut session, limited_by, .. }) = self.lease.take() else { return };
-        if limited_by.is_some() && session.command(&(P::Backend::DIALECT.restore_waits)(0)).await.is_err() {
-            session.driver.status().set_in_error();
+        let Some(Lease { mut session, limit, .. }) = self.lease.take() else { return };
+        session.restore_waits(limit.as_ref().map(|(_, restore)| restore.as_str())).await;
+        session.finish();
+    }
+}
+
+/// Commits a round, and runs it again for as long as it fails only because we assumed too much.
+async fn commit_round<M: Model<D::Backend, Id: Ord> + Clone, D: Driver>(
+    session: &mut Session<D>,
+    cache: &mut CachedRules<M>,
+    jobs: &mut [Job<M, D::Backend>],
+    outcomes: &mut Vec<Outcome<M>>,
+    waiting: WaitPolicy,
+) -> Result<(), Error> {
+    loop {
+        let mut replans = false;
+        let result = retried!(session, Scope::Round { limit: waiting.limit() }, async {
+            round::run(session, cache, jobs, outcomes, waiting).await.map_err(|stop| {
+                replans = matches!(stop, Stop::Replan(_));
+                stop.into_error()
+            })
+        });
+        // The session may have found that the cause was a lock or a lost connection, which no new plan mends.
+        let runs_again = replans && matches!(result, Err(Error::Database(_))) && session.depth().is_ok();
+        if !runs_again {
+            return result.map(|()| cache.committed());
         }
-        session.driver.finish();
     }
 }
 
@@ -77,38 +100,24 @@ impl<M: Model<P::Backend, Id: Ord> + Clone + Send + Sync, P: Pool> Store<M, P::B
     async fn commit(
         &mut self,
         jobs: &mut [Job<M, P::Backend>],
-        verdicts: &mut Vec<Verdict<M>>,
-        patience: Patience,
+        outcomes: &mut Vec<Outcome<M>>,
+        waiting: WaitPolicy,
     ) -> Result<(), Error> {
-        let family = P::Backend::DIALECT.family;
-        let limit = match patience {
-            Patience::Queue(wait) => wait,
-            Patience::Brief => STALL,
-            Patience::None => Duration::ZERO,
-        };
         let oldest = jobs.iter().enumerate().min_by_key(|(_, job)| job.arrived).map_or(0, |(index, _)| index);
-        let mut lease = self.borrow(limit, jobs[oldest].time_left()).await?;
-        let (session, knowledge) = (&mut lease.session, &mut self.knowledge);
-        let lock_timeout =
-            if family == Family::Sqlite { Some(jobs[oldest].time_left()) } else { patience.wait() };
+        let mut lease = self.borrow(waiting.limit(), jobs[oldest].time_left()).await?;
+        let session = &mut lease.session;
+        let lock_timeout = match session.locks().timeouts {
+            Timeouts::Polled => Some(jobs[oldest].time_left()),
+            Timeouts::PerTransaction | Timeouts::PerConnection => waiting.queue_time(),
+        };
         session.retry = Retry::new(Settings { lock_timeout, ..M::LAYOUT.settings });
         observe::combiner_batch(session.table, jobs.len());
-        let rounds = async {
-            loop {
-                knowledge.was_mistaken = false;
-                match retried!(
-                    session,
-                    Scope::Round { limit },
-                    round::run(session, knowledge, jobs, verdicts, patience)
-                ) {
-                    Err(Error::Invalid(_) | Error::Database(_))
-                        if knowledge.was_mistaken && session.depth().is_ok() => {}
-                    outcome => break outcome.map(|()| knowledge.committed()),
-                }
-            }
-        };
-        let outcome = AssertUnwindSafe(rounds).catch_unwind().await;
-        if self.lease.insert(lease).since.elapsed() >= LEASE {
+        let outcome = AssertUnwindSafe(commit_round(session, &mut self.cache, jobs, outcomes, waiting))
+            .catch_unwind()
+            .await;
+        let is_due = lease.since.elapsed() >= LEASE;
+        self.lease = Some(lease);
+        if is_due {
             self.give_back().await;
             // r2d2 and bb8 would lend it to us again before the waiter that they have woken.
             P::Driver::give_way().get().await;

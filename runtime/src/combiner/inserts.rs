@@ -3,8 +3,11 @@
 use std::any::Any;
 use std::marker::PhantomData;
 
+use diesel::query_source::NamedTable;
+
+use crate::backend::values::InsertsRows;
 use crate::model::layout::TableName;
-use crate::sql::Clause;
+use crate::model::values::Clause;
 
 /// Rows that a [`Combiner`](super::Combiner) inserts in the commit that stores a closure's change.
 ///
@@ -16,67 +19,28 @@ pub struct Inserts<DB> {
 /// An owned row that can be inserted into the table `T` together with others of its type.
 pub trait InsertRow<T, DB>: Sized + Send + 'static {
     #[doc(hidden)]
-    fn statements(rows: Vec<Self>) -> Vec<Clause<'static, DB>>;
+    fn statements(backend: &DB, rows: Vec<Self>) -> Vec<Clause<'static, DB>>;
     #[doc(hidden)]
     fn table() -> TableName<'static>;
 }
 
-/// A table is a type without size, so this allocates nothing.
-#[cfg(any(feature = "sqlite", feature = "postgres", feature = "mysql", feature = "mariadb"))]
-fn name_of<T: diesel::query_source::NamedTable + Default + 'static>() -> TableName<'static> {
-    TableName::of(Box::leak(Box::<T>::default()))
-}
+impl<T: NamedTable + Default + 'static, R: Send + 'static, DB: InsertsRows<T, R>> InsertRow<T, DB> for R {
+    fn statements(backend: &DB, rows: Vec<Self>) -> Vec<Clause<'static, DB>> {
+        backend.insert_rows(rows)
+    }
 
-#[cfg(feature = "sqlite")]
-impl<T, R> InsertRow<T, diesel::sqlite::Sqlite> for R
-where
-    T: diesel::query_source::NamedTable + Default + 'static,
-    R: crate::Values<T, diesel::sqlite::Sqlite> + 'static,
-{
     fn table() -> TableName<'static> {
-        name_of::<T>()
-    }
-
-    fn statements(rows: Vec<Self>) -> Vec<Clause<'static, diesel::sqlite::Sqlite>> {
-        super::sqlite_list::join(rows.into_iter().map(R::insert).collect())
+        // A table is a type without size, so this allocates nothing.
+        TableName::of(Box::leak(Box::<T>::default()))
     }
 }
-
-macro_rules! in_lists {
-    ($($feature:literal: $backend:ty),*) => {$(
-        #[cfg(feature = $feature)]
-        impl<T, R: crate::Values<T, $backend> + 'static> InsertRow<T, $backend> for R
-        where
-            T: diesel::query_source::NamedTable + Default + 'static,
-            Vec<R>: crate::Values<T, $backend>,
-        {
-            fn table() -> TableName<'static> {
-                name_of::<T>()
-            }
-
-            fn statements(mut rows: Vec<Self>) -> Vec<Clause<'static, $backend>> {
-                /// With 128 columns this stays under every limit on bound values.
-                const ROWS: usize = 250;
-                // Diesel can keep the statement for one row prepared, but never that for a `Vec`.
-                if rows.len() == 1 {
-                    return rows.into_iter().map(R::insert).collect();
-                }
-                let mut rows = rows.drain(..);
-                let lists = std::iter::repeat_with(|| rows.by_ref().take(ROWS).collect::<Vec<_>>());
-                lists.take_while(|list| !list.is_empty()).map(crate::Values::insert).collect()
-            }
-        }
-    )*};
-}
-
-in_lists!("postgres": diesel::pg::Pg, "mysql": diesel::mysql::Mysql, "mariadb": diesel::mariadb::Mariadb);
 
 /// Rows of one type for one table.
 trait Group<DB>: Any + Send {
     fn table(&self) -> TableName<'static>;
     /// Takes over the rows of another group, if they are of its type. Says whether they are.
     fn absorb(&mut self, other: &mut dyn Any) -> bool;
-    fn statements(self: Box<Self>) -> Vec<Clause<'static, DB>>;
+    fn statements(self: Box<Self>, backend: &DB) -> Vec<Clause<'static, DB>>;
 }
 
 struct Rows<T, R>(Vec<R>, PhantomData<fn() -> T>);
@@ -90,8 +54,8 @@ impl<T: 'static, R: InsertRow<T, DB>, DB> Group<DB> for Rows<T, R> {
         other.downcast_mut::<Self>().map(|other| self.0.append(&mut other.0)).is_some()
     }
 
-    fn statements(self: Box<Self>) -> Vec<Clause<'static, DB>> {
-        R::statements(self.0)
+    fn statements(self: Box<Self>, backend: &DB) -> Vec<Clause<'static, DB>> {
+        R::statements(backend, self.0)
     }
 }
 
@@ -121,13 +85,13 @@ impl<DB: 'static> Inserts<DB> {
         let mut first = 0;
         for mut row in rows.groups {
             let last_of_table = self.groups.iter().rposition(|group| group.table() == row.table());
-            first = match last_of_table.filter(|&last| last >= first && self.groups[last].absorb(&mut *row)) {
-                Some(last) => last,
-                None => {
-                    self.groups.push(row);
-                    self.groups.len() - 1
-                }
-            };
+            // A row may join the last group of its table, unless that would put it before an earlier row of its closure.
+            let candidate = last_of_table.filter(|&last| last >= first);
+            let is_absorbed = candidate.is_some_and(|last| self.groups[last].absorb(&mut *row));
+            if !is_absorbed {
+                self.groups.push(row);
+            }
+            first = candidate.filter(|_| is_absorbed).unwrap_or(self.groups.len() - 1);
         }
     }
 
@@ -137,8 +101,9 @@ impl<DB: 'static> Inserts<DB> {
     }
 
     /// Empties the list, and gives each statement with its table.
-    pub(super) fn take(&mut self) -> Vec<(TableName<'static>, Clause<'static, DB>)> {
-        let statements = |group: Box<dyn Group<DB>>| std::iter::repeat(group.table()).zip(group.statements());
+    pub(super) fn take(&mut self, backend: &DB) -> Vec<(TableName<'static>, Clause<'static, DB>)> {
+        let statements =
+            |group: Box<dyn Group<DB>>| std::iter::repeat(group.table()).zip(group.statements(backend));
         self.groups.drain(..).flat_map(statements).collect()
     }
 }

@@ -8,10 +8,12 @@ use std::time::{Duration, Instant};
 use diesel::result::DatabaseErrorKind;
 use futures_channel::oneshot;
 
-use super::Inserts;
+use super::inserts::Inserts;
 use super::queue::Queue;
-use crate::retry::DEFAULT_LOCK_WAIT;
-use crate::{Error, Versioned, cause};
+use crate::model::Versioned;
+use crate::session::retry::DEFAULT_LOCK_WAIT;
+use crate::types::error::Error;
+use crate::types::mark::database_error;
 
 thread_local! {
     static ON_WORKER: Cell<bool> = const { Cell::new(false) };
@@ -93,12 +95,12 @@ pub(super) trait Call<M, DB>: Send {
     fn answer(self: Box<Self>, answer: Answer<M>);
 }
 
-type Outcome<T, E> = std::thread::Result<Result<T, E>>;
+type Caught<T, E> = std::thread::Result<Result<T, E>>;
 
 struct Caller<F, M, E> {
     change: F,
-    last: Outcome<(), E>,
-    reply: oneshot::Sender<Outcome<Result<M, Error>, E>>,
+    last: Caught<(), E>,
+    reply: oneshot::Sender<Caught<Result<M, Error>, E>>,
 }
 
 impl<F, M: Send, DB, E: Send> Call<M, DB> for Caller<F, M, E>
@@ -117,7 +119,7 @@ where
     fn answer(self: Box<Self>, answer: Answer<M>) {
         drop(self.reply.send(match answer {
             Answer::Saved(row) => Ok(Ok(Ok(row))),
-            Answer::Refused => self.last.map(|last| last.map(|()| Err(cause::refusal()))),
+            Answer::Refused => self.last.map(|last| last.map(|()| Err(Error::refusal()))),
             Answer::Failed(error) => Ok(Ok(Err(error))),
             Answer::Panicked(panic) => Err(panic),
         }));
@@ -139,16 +141,15 @@ pub(super) async fn submit<M: Versioned + Send, DB, E: From<Error> + Send + 'sta
     }
     let (reply, outcome) = oneshot::channel();
     let call = Box::new(Caller { change, last: Ok(Ok(())), reply });
-    if !queue.push(Job { id, writes, arrived: Instant::now(), obstacle: None, call }).await {
+    let is_accepted = queue.push(Job { id, writes, arrived: Instant::now(), obstacle: None, call }).await;
+    if !is_accepted {
         return Err(Error::Closed.into());
     }
     match outcome.await {
         Ok(outcome) => Ok(outcome.unwrap_or_else(|panic| resume_unwind(panic))??),
         Err(oneshot::Canceled) => {
-            let gone = cause::database_error(
-                DatabaseErrorKind::ClosedConnection,
-                "the combiner's runtime has shut down",
-            );
+            let gone =
+                database_error(DatabaseErrorKind::ClosedConnection, "the combiner's runtime has shut down");
             Err(Error::OutcomeUnknown(gone).into())
         }
     }

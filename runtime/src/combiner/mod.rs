@@ -1,28 +1,31 @@
 //! Applies many callers' changes in one transaction.
 
 mod blocking;
+mod cached_rules;
 mod database;
-mod inserts;
+pub(crate) mod inserts;
 mod job;
-mod knowledge;
 mod probe;
 mod queue;
 mod round;
-#[cfg(feature = "sqlite")]
-mod sqlite_list;
 mod worker;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use self::blocking::Heartbeat;
-pub use self::inserts::{InsertRow, Inserts};
+use self::inserts::Inserts;
 use self::job::{Job, Writes};
 use self::queue::Queue;
 use crate::api::modify::infallible;
-use crate::model::key;
-use crate::retry::DEFAULT_LOCK_WAIT;
-use crate::{Backend, Error, IntoKey, Model, Pool, Versioned};
+use crate::backend::Backend;
+use crate::driver::Driver;
+use crate::driver::pool::Pool;
+use crate::model::Versioned;
+use crate::model::key::{self, IntoKey};
+use crate::model::values::Model;
+use crate::session::retry::DEFAULT_LOCK_WAIT;
+use crate::types::error::Error;
 
 const DEFAULT_CAPACITY: usize = 4096;
 
@@ -86,7 +89,8 @@ impl<M: Model<DB, Id: Ord> + Clone + Send + Sync, DB: Backend> Combiner<M, DB> {
         let queue = Arc::new(Queue::new(capacity));
         let worker = worker::run(queue.consumer(), database::Database::new(pool));
         let silence = job::wait_limit::<M>().max(DEFAULT_LOCK_WAIT) + Duration::from_secs(5);
-        let heartbeat = (!P::BLOCKING).then(|| Arc::new(Heartbeat::new(P::is_single_threaded(), silence)));
+        let heartbeat =
+            (!P::Driver::BLOCKING).then(|| Arc::new(Heartbeat::new(P::is_single_threaded(), silence)));
         match heartbeat.clone() {
             Some(heartbeat) => P::spawn(heartbeat.watch(worker))?,
             None => P::spawn(worker)?,

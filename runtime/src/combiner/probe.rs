@@ -1,17 +1,21 @@
-//! Finds out whether an insert would wait for a lock, on InnoDB.
+//! Finds out whether an insert would wait for a lock, where timeouts are per connection.
 //!
-//! InnoDB lets an INSERT wait for at least a second, which would hold up every other caller. A read can be told
-//! not to wait, so we first lock the rows that the insert's foreign and unique keys will look for.
+//! There an INSERT waits for at least a second, which would hold up every other caller. A read can be told not to wait, so
+//! we first lock the rows that the insert's foreign and unique keys will look for.
 
 use std::time::Duration;
 
+use crate::backend::errors::is_inaccessible;
+use crate::backend::locks::Wait;
 use crate::driver::Driver;
 use crate::model::layout::TableName;
+use crate::model::lock::LockMode;
+use crate::model::values::Clause;
 use crate::schema::folding::inserts::Lookup;
 use crate::session::Session;
 use crate::sql::inserted::Inserted;
-use crate::sql::{ByText, Clause, Sql};
-use crate::{Error, cause};
+use crate::sql::{ByText, Sql};
+use crate::types::error::Error;
 
 /// Takes those locks for an INSERT of one row, and waits for each of them no longer than `wait`.
 pub(super) async fn lock_ahead<D: Driver>(
@@ -20,21 +24,25 @@ pub(super) async fn lock_ahead<D: Driver>(
     lookups: &[Lookup],
     wait: Option<Duration>,
 ) -> Result<(), Error> {
-    let (dialect, values) = (Session::<D>::DIALECT, Inserted::of(&**insert)?);
+    let (dialect, values) = (session.dialect(), Inserted::of(session.backend, &**insert)?);
+    let lock =
+        (dialect.locks().clause)(LockMode::Shared, if wait.is_some() { Wait::Queue } else { Wait::Fail });
     for Lookup { table: (schema, name), pairs } in lookups {
         if !pairs.iter().all(|(column, _)| values.has(column)) {
             continue;
         }
         let read = session.execute::<ByText>({
-            let mut sql = Sql::from_text((dialect.opening)("SELECT", false, wait));
-            sql.text("1 FROM ").named_table(TableName { schema: schema.as_deref(), name });
+            let mut sql = Sql::read();
+            sql.text((dialect.syntax().select)(false, wait))
+                .text("1 FROM ")
+                .named_table(TableName { schema: schema.as_deref(), name });
             sql.text(" WHERE ").node(Box::new(values.condition(insert, pairs))).text(" LIMIT 1");
-            sql.text(dialect.lock_shared).text(if wait.is_none() { " NOWAIT" } else { "" });
+            sql.list(lock, "", Sql::text);
             sql
         });
         match read.await {
             // The account need not be allowed to read the other table.
-            Err(error) if cause::has_state(&error, "42") => {}
+            Err(error) if is_inaccessible(&error) => {}
             read => drop(read?),
         }
     }

@@ -1,37 +1,50 @@
 //! The loop that forms batches, commits them and answers their callers.
 
-mod retries;
-mod settle;
+mod batches;
+mod blocked;
 
 use std::time::{Duration, Instant};
 
 use diesel::result::DatabaseErrorKind;
 use event_listener::EventListener;
 
-use self::retries::Retries;
-use self::settle::settle;
+use self::batches::commit_all;
+use self::blocked::BlockedJobs;
 use super::job::{Answer, Job};
 use super::queue::Consumer;
-use super::round::Verdict;
-use crate::driver::Reply;
-use crate::{Error, Versioned, cause};
+use super::round::Outcome;
+use crate::model::Versioned;
+use crate::types::error::Error;
+use crate::types::mark::database_error;
+use crate::types::reply::Reply;
 
 /// How often rows that are locked elsewhere are tried again, and how long an idle worker keeps its connection.
 const POLL: Duration = Duration::from_millis(1);
 
 /// How long a round waits for locks.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Patience {
+pub(super) enum WaitPolicy {
     /// Rows that are locked elsewhere are skipped, and a write waits briefly.
     Brief,
     /// Those rows are skipped too, and a write does not wait. This is for when some write is known to meet a lock.
-    None,
+    Never,
     /// Each statement queues for this long.
     Queue(Duration),
 }
 
-impl Patience {
-    pub fn wait(self) -> Option<Duration> {
+impl WaitPolicy {
+    /// The longest wait of any statement.
+    pub fn limit(self) -> Duration {
+        match self {
+            Self::Queue(wait) => wait,
+            // After this a call is set apart from the others. Some databases round it up to a second.
+            Self::Brief => Duration::from_millis(50),
+            Self::Never => Duration::ZERO,
+        }
+    }
+
+    /// How long a locking read queues, unless it skips locked rows.
+    pub fn queue_time(self) -> Option<Duration> {
         if let Self::Queue(wait) = self { Some(wait) } else { None }
     }
 }
@@ -42,8 +55,8 @@ pub(super) trait Store<M: Versioned, DB>: Send {
     fn commit(
         &mut self,
         jobs: &mut [Job<M, DB>],
-        verdicts: &mut Vec<Verdict<M>>,
-        patience: Patience,
+        outcomes: &mut Vec<Outcome<M>>,
+        waiting: WaitPolicy,
     ) -> impl Future<Output = Result<(), Error>> + Send;
 
     /// Gives the connection back.
@@ -55,66 +68,100 @@ pub(super) trait Store<M: Versioned, DB>: Send {
     fn sleep(duration: Duration, event: EventListener) -> Reply<'static, bool>;
 }
 
-pub(super) async fn run<M: Versioned + Send, DB, S: Store<M, DB>>(queue: Consumer<Job<M, DB>>, mut store: S) {
-    let mut jobs: Vec<Job<M, DB>> = Vec::new();
-    let mut retries = Retries::new();
+/// Works until the queue is closed and empty.
+pub(super) async fn run<M: Versioned + Send, DB, S: Store<M, DB>>(queue: Consumer<Job<M, DB>>, store: S) {
+    let mut worker = Worker { queue, store, jobs: Vec::new(), blocked: BlockedJobs::new() };
     loop {
-        // Blocked jobs have a budget of their own, so that they cannot keep out the callers of other rows.
-        let mut blocked = 0;
+        worker.take_jobs();
+        if worker.jobs.is_empty() {
+            let has_more = worker.wait_for_jobs().await;
+            if !has_more {
+                return;
+            }
+        } else {
+            let answered = worker.commit_batch().await;
+            worker.wait_for_returning_callers(answered).await;
+            worker.retry_blocked_jobs().await;
+        }
+    }
+}
+
+struct Worker<M: Versioned, DB, S> {
+    /// This is dropped first, so that the pool has been let go of when the queue tells `shutdown` that the worker has ended.
+    store: S,
+    queue: Consumer<Job<M, DB>>,
+    /// The jobs that have been taken from the queue and not yet answered.
+    jobs: Vec<Job<M, DB>>,
+    blocked: BlockedJobs,
+}
+
+impl<M: Versioned + Send, DB, S: Store<M, DB>> Worker<M, DB, S> {
+    /// Fails the blocked jobs that may wait no longer, and takes the new ones. Blocked jobs have a budget of their own, so
+    /// that they cannot keep out the callers of other rows.
+    fn take_jobs(&mut self) {
+        let (mut blocked, capacity) = (0, self.queue.capacity());
         let must_give_up = |job: &mut Job<M, DB>| {
-            let stays = job.obstacle.is_some() && blocked < queue.capacity() && !job.time_left().is_zero();
+            let stays = job.obstacle.is_some() && blocked < capacity && !job.time_left().is_zero();
             blocked += usize::from(stays);
             job.obstacle.is_some() && !stays
         };
-        jobs.extract_if(.., must_give_up).for_each(|job| job.answer(Answer::Failed(stayed_locked())));
-        queue.take(blocked, &mut jobs);
-        if jobs.is_empty() {
-            // A caller who comes straight back finds the connection ready.
-            let Some(arrival) = queue.arrival() else { continue };
-            if S::sleep(POLL, arrival).get().await {
-                continue;
+        self.jobs.extract_if(.., must_give_up).for_each(|job| job.answer(Answer::Failed(stayed_locked())));
+        self.queue.take(blocked, &mut self.jobs);
+    }
+
+    /// Gives `false` if no more jobs will come.
+    async fn wait_for_jobs(&mut self) -> bool {
+        // The connection is kept for a moment, so that a caller who comes straight back finds it ready.
+        let Some(arrival) = self.queue.arrival() else { return true };
+        let has_arrived = S::sleep(POLL, arrival).get().await;
+        if has_arrived {
+            return true;
+        }
+        self.store.release().await;
+        self.queue.wait().await
+    }
+
+    /// Commits the jobs whose writes have met no lock, and gives the number of callers that were answered.
+    async fn commit_batch(&mut self) -> usize {
+        self.jobs.extract_if(.., |job| job.call.is_abandoned()).for_each(|job| job.answer(Answer::Refused));
+        let count = self.jobs.len();
+        let batch: Vec<_> = self.jobs.extract_if(.., |job| !job.stalls()).collect();
+        let waiting = if self.jobs.is_empty() { WaitPolicy::Brief } else { WaitPolicy::Never };
+        self.jobs.extend(commit_all(&mut self.store, batch, waiting).await);
+        if self.jobs.len() < count {
+            self.blocked.progressed = Instant::now();
+        }
+        count - self.jobs.len()
+    }
+
+    /// Gives way for as long as that brings back callers who were just answered. Otherwise busy callers would just miss
+    /// the next batch, and split into two groups with a commit each.
+    async fn wait_for_returning_callers(&mut self, answered: usize) {
+        let mut waiting = self.queue.waiting();
+        let all = waiting + answered;
+        while answered > 1 && waiting < all {
+            S::give_way().await;
+            match self.queue.waiting() {
+                more if more > waiting => waiting = more,
+                _ => return,
             }
-            store.release().await;
-            if queue.wait().await {
-                continue;
-            }
+        }
+    }
+
+    async fn retry_blocked_jobs(&mut self) {
+        if self.jobs.is_empty() {
             return;
         }
-        jobs.extract_if(.., |job| job.call.is_abandoned()).for_each(|job| job.answer(Answer::Refused));
-        let count = jobs.len();
-        let batch: Vec<_> = jobs.extract_if(.., |job| !job.stalls()).collect();
-        let patience = if jobs.is_empty() { Patience::Brief } else { Patience::None };
-        jobs.extend(settle(&mut store, batch, patience).await);
-        if jobs.len() < count {
-            retries.progressed = Instant::now();
-        }
-        gather::<M, DB, S>(&queue, count - jobs.len()).await;
-        if !jobs.is_empty()
-            && !retries.run(&mut store, &mut jobs).await
-            && let Some(arrival) = queue.arrival()
-        {
+        let has_tried = self.blocked.retry(&mut self.store, &mut self.jobs).await;
+        let arrival = if has_tried { None } else { self.queue.arrival() };
+        if let Some(arrival) = arrival {
             S::sleep(POLL, arrival).get().await;
         }
     }
 }
 
-/// Gives way for as long as that brings back callers who were just answered. Otherwise busy callers would just miss
-/// the next batch, and split into two groups with a commit each.
-async fn gather<M: Versioned, DB, S: Store<M, DB>>(queue: &Consumer<Job<M, DB>>, answered: usize) {
-    let mut waiting = queue.waiting();
-    let all = waiting + answered;
-    while answered > 1 && waiting < all {
-        S::give_way().await;
-        match queue.waiting() {
-            more if more > waiting => waiting = more,
-            _ => return,
-        }
-    }
-}
-
 fn stayed_locked() -> Error {
-    Error::LockUnavailable(cause::database_error(DatabaseErrorKind::Unknown, "the row stayed locked"))
-        .into_final()
+    Error::LockUnavailable(database_error(DatabaseErrorKind::Unknown, "the row stayed locked")).into_final()
 }
 
 #[cfg(test)]

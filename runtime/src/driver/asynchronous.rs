@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use diesel::QueryResult;
-use diesel::connection::TransactionManagerStatus;
+use diesel::connection::{Instrumentation, TransactionManagerStatus};
 use diesel::expression::QueryMetadata;
 use diesel::query_builder::QueryId;
 use diesel::result::Error::DeserializationError;
@@ -13,21 +13,26 @@ use diesel_async::{AsyncConnection, AsyncConnectionCore, SimpleAsyncConnection, 
 use event_listener::EventListener;
 use futures_util::{StreamExt, TryFutureExt};
 
-use super::pipeline::Pipeline;
-use super::{Decode, Driver, Reply, Rows};
-use crate::dialect::Backend;
+use super::Driver;
+use super::rows::Decode;
+use crate::backend::Detect;
+use crate::backend::pipeline::Pipeline;
 use crate::sql::Statement;
+use crate::types::reply::{Reply, Rows};
 
-/// A diesel-async connection, pooled or not, to a [`Backend`].
+/// A diesel-async connection, pooled or not, to a [`Backend`](crate::backend::Backend).
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a diesel-async connection to a database that diesel-lock is built for",
     note = "on a blocking connection, use the call without `_async`",
-    note = "each database needs its feature of diesel-lock: `sqlite`, `postgres`, `mysql` or `mariadb`"
+    note = "each database needs its feature of diesel-lock: `sqlite`, `postgres`, `mysql` or `mariadb`",
+    note = "an enum that derives `MultiConnection` must also derive `diesel_lock::LockConnection`"
 )]
-pub trait AsyncLockConnection: AsyncConnection<Backend: Backend> {}
+pub trait AsyncLockConnection: AsyncConnection<Backend: Detect<StateOf<Self>>> {}
 
 #[diagnostic::do_not_recommend]
-impl<C: AsyncConnection<Backend: Backend>> AsyncLockConnection for C {}
+impl<C: AsyncConnection<Backend: Detect<StateOf<C>>>> AsyncLockConnection for C {}
+
+type StateOf<C> = <<C as AsyncConnection>::TransactionManager as TransactionManager<C>>::TransactionStateData;
 
 /// Drives a connection through `H`: a reference, or a pool's guard.
 pub struct Async<H: DerefMut<Target: AsyncLockConnection>> {
@@ -47,7 +52,7 @@ impl<H: DerefMut<Target: AsyncLockConnection>> Async<H> {
     where
         H::Target: 'static,
     {
-        Self { conn, finished: false, pipeline: super::pipeline::of::<H::Target>(), deferred: None }
+        Self { conn, finished: false, pipeline: crate::backend::pipeline::of::<H::Target>(), deferred: None }
     }
 }
 
@@ -56,18 +61,27 @@ impl<H: DerefMut<Target: AsyncLockConnection>> Async<H> {
 impl<H: DerefMut<Target: AsyncLockConnection>> Drop for Async<H> {
     fn drop(&mut self) {
         if !self.finished {
-            // On a single-threaded runtime diesel-async's SQLite wrapper panics when it is cancelled, and
+            // On a single-threaded runtime diesel-async's `SyncConnectionWrapper` panics when it is cancelled, and
             // again here. A second panic that escaped would abort the process.
-            drop(catch_unwind(AssertUnwindSafe(|| self.status().set_in_error())));
+            drop(catch_unwind(AssertUnwindSafe(|| status_of(&mut *self.conn).set_in_error())));
         }
     }
 }
 
-impl<H: DerefMut<Target: AsyncLockConnection>> Driver for Async<H> {
+impl<H: DerefMut<Target: AsyncLockConnection> + Send> Driver for Async<H> {
     type Backend = <H::Target as AsyncConnectionCore>::Backend;
+    const BLOCKING: bool = false;
+
+    fn backend(&mut self) -> &'static Self::Backend {
+        Self::Backend::detect(self.conn.transaction_state())
+    }
+
+    fn instrumentation(&mut self) -> &mut dyn Instrumentation {
+        self.conn.instrumentation()
+    }
 
     fn status(&mut self) -> &mut TransactionManagerStatus {
-        <H::Target as AsyncConnection>::TransactionManager::transaction_manager_status_mut(&mut self.conn)
+        status_of(&mut *self.conn)
     }
 
     fn script<'a>(&'a mut self, sql: &'a str) -> Reply<'a, QueryResult<()>> {
@@ -128,4 +142,8 @@ impl<H: DerefMut<Target: AsyncLockConnection>> Driver for Async<H> {
     fn finish(&mut self) {
         self.finished = true;
     }
+}
+
+fn status_of<C: AsyncConnection>(conn: &mut C) -> &mut TransactionManagerStatus {
+    C::TransactionManager::transaction_manager_status_mut(conn)
 }

@@ -5,33 +5,48 @@ use std::time::Duration;
 
 use diesel::QueryResult;
 use diesel::connection::{
-    CacheSize, Connection, LoadConnection, SimpleConnection, TransactionManager, TransactionManagerStatus,
+    CacheSize, Connection, Instrumentation, LoadConnection, SimpleConnection, TransactionManager,
+    TransactionManagerStatus,
 };
 use diesel::expression::QueryMetadata;
 use diesel::query_builder::QueryId;
 use diesel::result::Error::DeserializationError;
 use event_listener::{EventListener, Listener};
 
-use super::{Decode, Driver, Reply, Rows};
-use crate::dialect::Backend;
+use super::Driver;
+use super::rows::Decode;
+use crate::backend::Detect;
 use crate::sql::{Sql, Statement};
+use crate::types::reply::{Reply, Rows};
 
-/// A blocking Diesel connection, pooled or not, to a [`Backend`].
+/// A blocking Diesel connection, pooled or not, to a [`Backend`](crate::backend::Backend).
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a blocking connection to a database that diesel-lock is built for",
     note = "on a diesel-async connection, use the call that ends in `_async`",
-    note = "each database needs its feature of diesel-lock: `sqlite`, `postgres`, `mysql` or `mariadb`"
+    note = "each database needs its feature of diesel-lock: `sqlite`, `postgres`, `mysql` or `mariadb`",
+    note = "an enum that derives `MultiConnection` must also derive `diesel_lock::LockConnection`"
 )]
-pub trait LockConnection: LoadConnection<Backend: Backend> {}
+pub trait LockConnection: LoadConnection<Backend: Detect<StateOf<Self>>> {}
 
 #[diagnostic::do_not_recommend]
-impl<C: LoadConnection<Backend: Backend>> LockConnection for C {}
+impl<C: LoadConnection<Backend: Detect<StateOf<C>>>> LockConnection for C {}
+
+type StateOf<C> = <<C as Connection>::TransactionManager as TransactionManager<C>>::TransactionStateData;
 
 /// Drives a connection through `H`: a reference, or a pool's guard.
 pub struct Blocking<H>(pub H);
 
-impl<H: DerefMut<Target: LockConnection>> Driver for Blocking<H> {
+impl<H: DerefMut<Target: LockConnection> + Send> Driver for Blocking<H> {
     type Backend = <H::Target as Connection>::Backend;
+    const BLOCKING: bool = true;
+
+    fn backend(&mut self) -> &'static Self::Backend {
+        Self::Backend::detect(self.0.transaction_state())
+    }
+
+    fn instrumentation(&mut self) -> &mut dyn Instrumentation {
+        self.0.instrumentation()
+    }
 
     fn status(&mut self) -> &mut TransactionManagerStatus {
         <H::Target as Connection>::TransactionManager::transaction_manager_status_mut(&mut self.0)
@@ -64,8 +79,7 @@ impl<H: DerefMut<Target: LockConnection>> Driver for Blocking<H> {
         )
     }
 
-    /// If a SELECT fails among its rows, libmariadb waits for the rest of them, for ever, when it is next run.
-    fn renew_statements(&mut self) -> QueryResult<()> {
+    fn clear_statement_cache(&mut self) -> QueryResult<()> {
         #[derive(QueryId)]
         struct Probe;
 

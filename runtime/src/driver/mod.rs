@@ -6,25 +6,33 @@
 #[cfg(feature = "async")]
 pub(crate) mod asynchronous;
 pub(crate) mod blocking;
-#[cfg(feature = "async")]
-mod pipeline;
+pub(crate) mod erased;
+pub(crate) mod events;
+#[cfg(any(feature = "r2d2", feature = "deadpool", feature = "bb8", feature = "named"))]
+pub(crate) mod pool;
+pub(crate) mod rows;
 
-use std::pin::Pin;
 use std::time::Duration;
 
-use diesel::connection::TransactionManagerStatus;
+use diesel::QueryResult;
+use diesel::connection::{Instrumentation, TransactionManagerStatus};
 use diesel::expression::QueryMetadata;
 use diesel::query_builder::QueryId;
-use diesel::row::Row;
-use diesel::{QueryResult, deserialize};
 use event_listener::EventListener;
-use futures_lite::{Stream, StreamExt};
 
-use crate::dialect::Backend;
+use self::rows::Decode;
+use crate::backend::Backend;
 use crate::sql::Statement;
+use crate::types::reply::{Reply, Rows};
 
-pub trait Driver {
+pub trait Driver: Send {
     type Backend: Backend;
+    /// Whether statements block the thread.
+    const BLOCKING: bool;
+
+    fn backend(&mut self) -> &'static Self::Backend;
+
+    fn instrumentation(&mut self) -> &mut dyn Instrumentation;
 
     /// Diesel's record of the open transaction.
     fn status(&mut self) -> &mut TransactionManagerStatus;
@@ -50,8 +58,8 @@ pub trait Driver {
     where
         Self::Backend: QueryMetadata<ST>;
 
-    /// Drops InnoDB's prepared statements, if this driver lets an error spoil them.
-    fn renew_statements(&mut self) -> QueryResult<()> {
+    /// Drops the prepared statements of a blocking connection, and leaves its cache on or off as it was.
+    fn clear_statement_cache(&mut self) -> QueryResult<()> {
         Ok(())
     }
 
@@ -63,42 +71,4 @@ pub trait Driver {
 
     /// Notes that the call has ended in order, and was not cancelled.
     fn finish(&mut self) {}
-}
-
-/// Turns a row of either driver into a value.
-pub trait Decode<DB: Backend>: Send + 'static {
-    type Output;
-
-    fn decode<'r>(&self, row: &impl Row<'r, DB>) -> deserialize::Result<Self::Output>;
-}
-
-/// A concrete type and no associated one: it is `Send` exactly when its value is, so the same code serves
-/// `tokio::spawn` and blocking callers whose closures are not `Send`.
-pub enum Reply<'a, T> {
-    Ready(T),
-    Pending(Pin<Box<dyn Future<Output = T> + Send + 'a>>),
-}
-
-impl<T> Reply<'_, T> {
-    pub async fn get(self) -> T {
-        match self {
-            Self::Ready(value) => value,
-            Self::Pending(future) => future.await,
-        }
-    }
-}
-
-pub enum Rows<'a, T> {
-    Ready(QueryResult<Vec<T>>),
-    Pending(Pin<Box<dyn Stream<Item = QueryResult<T>> + Send + 'a>>),
-}
-
-impl<T> Rows<'_, T> {
-    /// Reads to the end, because an autocommit write can still fail after its last row.
-    pub async fn get(self) -> QueryResult<Vec<T>> {
-        match self {
-            Self::Ready(rows) => rows,
-            Self::Pending(stream) => stream.try_collect().await,
-        }
-    }
 }

@@ -1,9 +1,9 @@
 //! The ways to name a row.
 
-use crate::Versioned;
-use crate::dialect::Backend;
-use crate::model::bind::Filter;
-use crate::sql::Clause;
+use diesel::backend::Backend;
+
+use super::Versioned;
+use super::values::{Clause, Filter};
 
 /// A value that names the key `K`: the key, a reference to it, or `&str` in place of `String`. In a pair, each part
 /// can take any of these forms.

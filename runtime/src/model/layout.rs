@@ -2,11 +2,11 @@
 
 use diesel::query_source::NamedTable;
 
-use crate::api::policy::Settings;
-use crate::{Advance, Error, Tag};
-
-/// The column of a field that is an embedded struct.
-pub const EMBEDDED: &str = "";
+use crate::types::error::Error;
+use crate::types::settings::Settings;
+use crate::types::slots::Slots;
+use crate::types::tag::Tag;
+use crate::types::version::Advance;
 
 pub struct Layout {
     pub table: fn() -> TableName<'static>,
@@ -16,8 +16,6 @@ pub struct Layout {
     /// The fields that a whole-row save writes.
     pub data: &'static [DataField],
     pub counters: &'static [&'static str],
-    /// The columns marked `skip_update`.
-    pub skipped: &'static [&'static str],
     /// Whether the database may give some field another value than the struct holds.
     pub computed: bool,
     /// The user's triggers that may see only the last of several changes.
@@ -48,7 +46,8 @@ pub struct VersionColumn {
 
 pub struct DataField {
     pub field: &'static str,
-    pub column: &'static str,
+    /// An embedded struct has none, since only its changeset knows its columns.
+    pub column: Option<&'static str>,
     /// The version that guards this field.
     pub slot: usize,
     pub type_name: fn() -> &'static str,
@@ -68,6 +67,11 @@ pub(crate) enum FieldType {
 }
 
 impl DataField {
+    /// The name by which messages call it.
+    pub(crate) fn name(&self) -> &'static str {
+        self.column.unwrap_or(self.field)
+    }
+
     /// The type, or that inside an `Option`. It is told by name, because we depend on no decimal crate; a name that
     /// is not recognised only costs speed.
     pub(crate) fn field_type(&self) -> FieldType {
@@ -99,7 +103,6 @@ impl Layout {
         versions: &[],
         data: &[],
         counters: &[],
-        skipped: &[],
         computed: false,
         fold_triggers: &[],
         settings: Settings::DEFAULT,
@@ -111,21 +114,21 @@ impl Layout {
 
     pub(crate) const fn has_embedded(&self) -> bool {
         let mut index = 0;
-        while index < self.data.len() && !self.data[index].column.is_empty() {
+        while index < self.data.len() && self.data[index].column.is_some() {
             index += 1;
         }
         index < self.data.len()
     }
 
-    pub(crate) fn all_slots(&self) -> u64 {
-        (0..self.versions.len()).fold(0, |slots, slot| slots | 1 << slot)
+    pub(crate) fn all_slots(&self) -> Slots {
+        (0..self.versions.len()).collect()
     }
 
-    /// The slots whose next version is computed from the stored one.
-    pub(crate) fn computed_slots(&self) -> u64 {
-        let computed =
-            self.versions.iter().enumerate().filter(|(_, it)| matches!(it.advance, Advance::With(_)));
-        computed.fold(0, |slots, (slot, _)| slots | 1 << slot)
+    /// The versions whose next value is computed from the stored one.
+    pub(crate) fn computed_slots(&self) -> Slots {
+        (0..self.versions.len())
+            .filter(|&slot| matches!(self.versions[slot].advance, Advance::With(_)))
+            .collect()
     }
 
     /// Whether a row that was written whole holds just what was sent.
@@ -145,19 +148,21 @@ impl Layout {
     }
 
     /// The next value of each version in both `tag` and `slots`, unless the database advances it.
-    pub(crate) fn next(&self, tag: &Tag, slots: u64) -> Result<Tag, Error> {
-        let mut overflow = false;
-        let next = Tag::new(self.versions.iter().enumerate().map(|(slot, version)| {
-            let number = tag.get(slot).filter(|_| slots >> slot & 1 == 1)?;
-            let next = match version.advance {
-                Advance::ByOne { max } => (number < max).then(|| number + 1),
-                Advance::With(next) => next(number).filter(|&next| (version.holds)(next)),
-                Advance::ByDatabase => return None,
+    pub(crate) fn next(&self, tag: &Tag, slots: Slots) -> Result<Tag, Error> {
+        let next = self.versions.iter().enumerate().map(|(slot, version)| {
+            let next = match (tag.get(slot).filter(|_| slots.contains(slot)), version.advance) {
+                (None, _) | (_, Advance::ByDatabase) => return Ok(None),
+                (Some(number), Advance::ByOne { max }) => (number < max).then(|| number + 1),
+                (Some(number), Advance::With(next)) => next(number).filter(|&next| (version.holds)(next)),
             };
-            overflow |= next.is_none();
-            next
-        }));
-        if overflow { Err(self.overflow()) } else { Ok(next) }
+            next.map(Some).ok_or_else(|| self.overflow())
+        });
+        next.collect::<Result<Vec<_>, _>>().map(Tag::new)
+    }
+
+    /// The next value of every version in `tag`, unless the database advances it.
+    pub(crate) fn next_of_all(&self, tag: &Tag) -> Result<Tag, Error> {
+        self.next(tag, self.all_slots())
     }
 
     pub(crate) fn overflow(&self) -> Error {
@@ -179,6 +184,6 @@ mod tests {
             VersionColumn { name: "", advance, holds: |_| true, inserted: true }
         }
         const VERSIONS: [VersionColumn; 2] = [column(Advance::ByOne { max: 9 }), column(Advance::With(Some))];
-        assert_eq!(Layout { versions: &VERSIONS, ..Layout::INVALID }.computed_slots(), 0b10);
+        assert_eq!(Layout { versions: &VERSIONS, ..Layout::INVALID }.computed_slots(), Slots::only(1));
     }
 }

@@ -6,26 +6,27 @@ use std::time::Duration;
 
 use super::database::{Database, fence};
 use super::lease::{Lease, Outage};
-use super::{Answer, background, locked};
-use crate::Error;
+use super::store::Answer;
+use super::{background, locked};
+use crate::types::error::Error;
 
 /// One owner's locks, by key.
 #[derive(Default)]
 pub(super) struct Owned {
     pub held: Mutex<HashMap<String, Weak<Hold>>>,
-    gates: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
+    key_locks: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
 }
 
 impl Owned {
-    /// What the owner's acquisitions of a key pass one at a time, so that none waits for another's lock.
-    pub fn gate(&self, key: &str) -> Arc<tokio::sync::Mutex<()>> {
-        let mut gates = locked(&self.gates);
-        if gates.len() == gates.capacity() {
-            gates.retain(|_, gate| gate.strong_count() > 0);
+    /// The mutex that lets the owner's acquisitions of a key run one at a time, so that none waits for another's lock.
+    pub fn key_lock(&self, key: &str) -> Arc<tokio::sync::Mutex<()>> {
+        let mut key_locks = locked(&self.key_locks);
+        if key_locks.len() == key_locks.capacity() {
+            key_locks.retain(|_, key_lock| key_lock.strong_count() > 0);
         }
-        let gate = gates.get(key).and_then(Weak::upgrade).unwrap_or_default();
-        gates.insert(key.into(), Arc::downgrade(&gate));
-        gate
+        let key_lock = key_locks.get(key).and_then(Weak::upgrade).unwrap_or_default();
+        key_locks.insert(key.into(), Arc::downgrade(&key_lock));
+        key_lock
     }
 }
 
@@ -65,7 +66,7 @@ impl Hold {
                 }
                 Err(error) => {
                     unsure = true;
-                    self.bear(&mut outage, Error::Store(error)).await?;
+                    self.pause_or_fail(&mut outage, Error::Store(error)).await?;
                     continue;
                 }
             };
@@ -85,7 +86,7 @@ impl Hold {
                 return Ok(());
             }
             let stamp = fence::stamp(database.clone(), self.lease.claim.key().into());
-            match self.lease.in_turn(Box::pin(stamp)).await {
+            match self.lease.in_order(Box::pin(stamp)).await {
                 Ok(Some(stamp)) => self.stamp = Some(stamp),
                 // Pruning holds the row for a moment too, so one refusal does not mean that someone has the lock.
                 Ok(None) if refusals > 1 && self.lease.claim.patience().is_zero() => {
@@ -96,15 +97,16 @@ impl Hold {
                     background::sleep(super::store::poll_pause()).await;
                     outage = Outage::new();
                 }
-                Err(error) => self.bear(&mut outage, Error::Store(error)).await?,
+                Err(error) => self.pause_or_fail(&mut outage, Error::Store(error)).await?,
             }
         }
         Err(Error::Store("the lease ran out before the fence was in place".into()))
     }
 
-    async fn bear(&self, outage: &mut Outage, error: Error) -> Result<(), Error> {
+    /// Waits before another request, unless the store has been failing for too long.
+    async fn pause_or_fail(&self, outage: &mut Outage, error: Error) -> Result<(), Error> {
         let patience = self.lease.claim.patience();
-        if !outage.is_bearable(patience) {
+        if !outage.allows_retry(patience) {
             return Err(error);
         }
         outage.pause(patience).await;

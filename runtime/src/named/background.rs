@@ -3,21 +3,20 @@
 //! It runs a Tokio runtime of its own, so blocking callers need none, and a lease outlasts a caller's runtime that
 //! is busy or shutting down.
 
-use std::collections::BTreeMap;
-use std::sync::{LazyLock, Mutex};
-use std::time::{Duration, Instant};
+use std::sync::LazyLock;
+use std::time::Duration;
 
 use futures_lite::future;
 use tokio::runtime::{Builder, Runtime};
-use tokio::sync::Notify;
 
-use super::{Boxed, StoreError, locked};
-use crate::Error;
+use super::Boxed;
+use super::store::StoreError;
+use crate::types::error::Error;
 
 static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
     let runtime =
         Builder::new_multi_thread().worker_threads(1).thread_name("diesel-lock").enable_all().build()?;
-    runtime.spawn(keep_appointments());
+    runtime.spawn(super::timer::run());
     Ok(runtime)
 });
 
@@ -99,58 +98,5 @@ impl Threads {
             call()
         });
         call.await.map_err(|panic| Error::Store(panic.into()))
-    }
-}
-
-/// A task that starts at a set time, unless this is dropped first.
-///
-/// Most locks are released before their first renewal. Spawning a sleeping task for each would wake the background
-/// thread twice; an entry in the calendar does not wake it at all.
-pub(super) struct Appointment((Instant, u64));
-
-struct Calendar {
-    tasks: BTreeMap<(Instant, u64), Task>,
-    entered: u64,
-    next_look: Option<Instant>,
-}
-
-type Task = Box<dyn FnOnce() + Send>;
-
-static CALENDAR: Mutex<Calendar> =
-    Mutex::new(Calendar { tasks: BTreeMap::new(), entered: 0, next_look: None });
-static LOOK_EARLIER: Notify = Notify::const_new();
-
-impl Appointment {
-    pub fn new(time: Instant, task: impl FnOnce() + Send + 'static) -> Self {
-        let mut calendar = locked(&CALENDAR);
-        calendar.entered += 1;
-        let entry = (time, calendar.entered);
-        calendar.tasks.insert(entry, Box::new(task));
-        if calendar.next_look.is_none_or(|look| time < look) {
-            calendar.next_look = Some(time);
-            LOOK_EARLIER.notify_one();
-        }
-        Self(entry)
-    }
-}
-
-impl Drop for Appointment {
-    fn drop(&mut self) {
-        let _dropped_after_unlocking = locked(&CALENDAR).tasks.remove(&self.0);
-    }
-}
-
-async fn keep_appointments() {
-    loop {
-        let now = Instant::now();
-        let (due, next_look) = {
-            let mut calendar = locked(&CALENDAR);
-            let later = calendar.tasks.split_off(&(now, u64::MAX));
-            let planned = calendar.next_look.filter(|&look| look > now);
-            calendar.next_look = planned.or(later.keys().next().map(|entry| entry.0));
-            (std::mem::replace(&mut calendar.tasks, later), calendar.next_look)
-        };
-        due.into_values().for_each(|task| task());
-        within(next_look.map_or(Duration::MAX, |look| look - now), LOOK_EARLIER.notified()).await;
     }
 }

@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use super::acquire::Hold;
 use super::background;
-use crate::api::policy::Settings;
-#[cfg(feature = "async")]
-use crate::ops::body::SendFn;
+use crate::driver::blocking::LockConnection;
 use crate::ops::body::Work;
+#[cfg(feature = "async")]
+use crate::ops::body::asynchronous::SendFn;
 use crate::ops::modify;
-use crate::{Error, LockConnection, TransactionError};
+use crate::session::closure_error::TransactionError;
+use crate::types::error::Error;
+use crate::types::settings::Settings;
 
 /// Holds a named lock, whose lease is renewed in the background until this is dropped.
 ///
@@ -44,7 +46,7 @@ impl Guard {
     /// The async twin of [`transaction`](Self::transaction). The closure is cloned for each attempt.
     #[cfg(feature = "async")]
     pub fn transaction_async<
-        C: crate::AsyncLockConnection,
+        C: crate::driver::asynchronous::AsyncLockConnection,
         F,
         T: Send,
         E: TransactionError<Kind> + Send,

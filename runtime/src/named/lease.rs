@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use event_listener::Event;
 
-use super::background::{self, Appointment};
-use super::store::{Asked, Slot};
-use super::{Answer, Claim, StoreError, locked};
-use crate::retry::backoff;
+use super::store::{Answer, Claim, ErasedStore, StoreError, StoreReply};
+use super::timer::Timer;
+use super::{background, locked};
+use crate::session::retry::backoff;
 
 /// The longest wait for one answer of a store.
 const REQUEST_LIMIT: Duration = Duration::from_secs(3);
@@ -18,43 +18,44 @@ const OUTAGE_LIMIT: Duration = Duration::from_secs(10);
 pub(super) struct Lease {
     pub claim: Claim,
     /// Held during each request, which keeps them in order.
-    slot: tokio::sync::Mutex<Box<dyn Slot>>,
-    standing: Mutex<Standing>,
+    store: tokio::sync::Mutex<Box<dyn ErasedStore>>,
+    status: Mutex<Status>,
     ended: Event,
 }
 
-enum Standing {
+enum Status {
     Asking,
-    Held { deadline: Instant, _renewal: Appointment },
+    Held { deadline: Instant, _renewal: Timer },
     Over,
 }
 
 impl Lease {
-    pub fn new(claim: Claim, slot: Box<dyn Slot>) -> Arc<Self> {
-        Arc::new(Self { claim, slot: slot.into(), standing: Standing::Asking.into(), ended: Event::new() })
+    pub fn new(claim: Claim, store: Box<dyn ErasedStore>) -> Arc<Self> {
+        Arc::new(Self { claim, store: store.into(), status: Status::Asking.into(), ended: Event::new() })
     }
 
     /// Asks for the lock once. After a grant the lease is kept alive until it ends.
     pub async fn ask(self: &Arc<Self>) -> Result<Answer, StoreError> {
         let sent = Instant::now();
-        match self.request(self.claim.lease(), |slot, claim| slot.acquire(claim)).await? {
-            Answer::Granted(valid) if !self.extend(sent, valid) => {
-                Err("the lease had run out when the store's answer came".into())
-            }
-            answer => Ok(answer),
-        }
+        let answer = self.request(self.claim.lease(), |store, claim| store.acquire(claim)).await?;
+        let Answer::Granted(valid) = answer else { return Ok(answer) };
+        let is_alive = self.extend(sent, valid);
+        if is_alive { Ok(answer) } else { Err("the lease had run out when the store's answer came".into()) }
     }
 
     pub async fn wait(&self) {
         let limit = self.claim.patience().min(self.claim.lease() / 4);
-        background::within(limit, async { self.slot.lock().await.wait(&self.claim).await }).await;
+        background::within(limit, async { self.store.lock().await.wait(&self.claim).await }).await;
     }
 
     /// Makes a request elsewhere, which the release of this claim cannot overtake.
-    pub async fn in_turn<T: 'static>(self: &Arc<Self>, request: Asked<'static, T>) -> Result<T, StoreError> {
+    pub async fn in_order<T: 'static>(
+        self: &Arc<Self>,
+        request: StoreReply<'static, T>,
+    ) -> Result<T, StoreError> {
         let lease = self.clone();
         background::request(REQUEST_LIMIT, async move {
-            let _turn = lease.slot.lock().await;
+            let _in_order = lease.store.lock().await;
             request.await
         })
         .await
@@ -63,18 +64,18 @@ impl Lease {
     async fn request<T: 'static>(
         self: &Arc<Self>,
         limit: Duration,
-        call: for<'a> fn(&'a mut dyn Slot, &'a Claim) -> Asked<'a, T>,
+        call: for<'a> fn(&'a mut dyn ErasedStore, &'a Claim) -> StoreReply<'a, T>,
     ) -> Result<T, StoreError> {
         let lease = self.clone();
-        let request = async move { call(&mut **lease.slot.lock().await, &lease.claim).await };
+        let request = async move { call(&mut **lease.store.lock().await, &lease.claim).await };
         background::request(limit.min(REQUEST_LIMIT), request).await
     }
 
     /// How long the lock is sure to be ours. Once this is zero after a grant, it stays zero.
     pub fn remaining(&self) -> Duration {
-        match &*locked(&self.standing) {
-            Standing::Held { deadline, .. } => deadline.saturating_duration_since(Instant::now()),
-            Standing::Asking | Standing::Over => Duration::ZERO,
+        match &*locked(&self.status) {
+            Status::Held { deadline, .. } => deadline.saturating_duration_since(Instant::now()),
+            Status::Asking | Status::Over => Duration::ZERO,
         }
     }
 
@@ -91,7 +92,7 @@ impl Lease {
 
     /// Stops renewing.
     pub fn end(&self) {
-        *locked(&self.standing) = Standing::Over;
+        *locked(&self.status) = Status::Over;
         self.ended.notify(usize::MAX);
     }
 
@@ -100,17 +101,17 @@ impl Lease {
         // The store's clock may run a little faster than ours, and count in whole milliseconds.
         let valid = valid.min(self.claim.lease());
         let deadline = sent + valid.saturating_sub(valid / 100 + Duration::from_millis(2));
-        let mut standing = locked(&self.standing);
+        let mut status = locked(&self.status);
         let now = Instant::now();
-        let alive = match *standing {
-            Standing::Asking => now < deadline,
-            Standing::Held { deadline, .. } => now < deadline,
-            Standing::Over => false,
+        let alive = match *status {
+            Status::Asking => now < deadline,
+            Status::Held { deadline, .. } => now < deadline,
+            Status::Over => false,
         };
         if alive {
             let lease = self.clone();
-            let _renewal = Appointment::new(sent + valid / 3, || background::spawn(lease.renew()));
-            *standing = Standing::Held { deadline, _renewal };
+            let _renewal = Timer::new(sent + valid / 3, || background::spawn(lease.renew()));
+            *status = Status::Held { deadline, _renewal };
         }
         alive
     }
@@ -121,9 +122,15 @@ impl Lease {
             while !self.remaining().is_zero() {
                 let sent = Instant::now();
                 // A request that hangs must leave time for another.
-                match self.request(self.claim.lease() / 3, |slot, claim| slot.renew(claim)).await {
-                    Ok(Some(valid)) if self.extend(sent, valid) => return,
-                    Ok(_) => break,
+                match self.request(self.claim.lease() / 3, |store, claim| store.renew(claim)).await {
+                    Ok(Some(valid)) => {
+                        let is_alive = self.extend(sent, valid);
+                        if is_alive {
+                            return;
+                        }
+                        break;
+                    }
+                    Ok(None) => break,
                     Err(_) => outage.pause(self.remaining() / 4).await,
                 }
             }
@@ -135,10 +142,10 @@ impl Lease {
     pub async fn release(self: &Arc<Self>, patience: Duration) -> Result<bool, StoreError> {
         let mut outage = Outage::new();
         loop {
-            match self.request(self.claim.lease(), |slot, claim| slot.release(claim)).await {
+            match self.request(self.claim.lease(), |store, claim| store.release(claim)).await {
                 // A request that failed may have been the one that freed it.
                 Ok(held) => return Ok(held || outage.failures > 0),
-                Err(error) if outage.since.elapsed() >= patience && !outage.may_be_a_blip() => {
+                Err(error) if outage.since.elapsed() >= patience && !outage.may_be_transient() => {
                     return Err(error);
                 }
                 Err(_) => outage.pause(Duration::MAX).await,
@@ -159,12 +166,12 @@ impl Outage {
     }
 
     /// Whether to try again for a caller with this much patience.
-    pub fn is_bearable(&self, patience: Duration) -> bool {
-        self.may_be_a_blip() || (!patience.is_zero() && self.since.elapsed() < OUTAGE_LIMIT)
+    pub fn allows_retry(&self, patience: Duration) -> bool {
+        self.may_be_transient() || (!patience.is_zero() && self.since.elapsed() < OUTAGE_LIMIT)
     }
 
     /// A connection that had gone stale fails at once, so even a caller who will not wait gets three tries.
-    fn may_be_a_blip(&self) -> bool {
+    fn may_be_transient(&self) -> bool {
         self.failures < 2 && self.since.elapsed() < Duration::from_millis(500)
     }
 

@@ -4,20 +4,23 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use super::acquire::{Hold, Owned};
+use super::database::table::Table;
 use super::database::{Database, Pooled};
+use super::guard::Guard;
 use super::lease::Lease;
-use super::store::Slot;
-use super::{Claim, Guard, Store, Table, background, locked, name};
+use super::store::{Claim, ErasedStore, Store};
+use super::{background, locked, name};
+use crate::driver::pool::Pool;
 #[cfg(feature = "async")]
-use crate::ops::body::SendFn;
-use crate::{Error, Pool};
+use crate::ops::body::asynchronous::SendFn;
+use crate::types::error::Error;
 
 const LEASES: std::ops::RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(24 * 60 * 60);
 
 /// Hands out named locks. Make one per process and clone it; nothing connects before the first call.
 #[derive(Clone)]
 pub struct Locks {
-    new_slot: Arc<dyn Fn() -> Box<dyn Slot> + Send + Sync>,
+    store_for_claim: Arc<dyn Fn() -> Box<dyn ErasedStore> + Send + Sync>,
     fence: Option<Arc<dyn Database>>,
     lease: Duration,
     owner: Option<Arc<Owned>>,
@@ -41,8 +44,9 @@ impl Locks {
     /// overlap unchecked, so this is for work that is only wasteful when it is done twice.
     pub fn unfenced<S: Store>(store: S) -> Self {
         let store = Arc::new(store);
-        let new_slot = Arc::new(move || Box::new((store.clone(), S::State::default())) as Box<dyn Slot>);
-        Self { new_slot, fence: None, lease: Duration::from_secs(30), owner: None }
+        let store_for_claim =
+            Arc::new(move || Box::new((store.clone(), S::State::default())) as Box<dyn ErasedStore>);
+        Self { store_for_claim, fence: None, lease: Duration::from_secs(30), owner: None }
     }
 
     /// How long a lock outlives a holder that has died: from one second to one day. The default is 30 seconds.
@@ -91,10 +95,10 @@ impl Locks {
         }
         background::runtime()?;
         let start = std::time::Instant::now();
-        let _gate = match &self.owner {
-            Some(owner) => {
-                Some(background::within(timeout, owner.gate(&key).lock_owned()).await.ok_or(Error::Busy)?)
-            }
+        let _one_at_a_time = match &self.owner {
+            Some(owner) => Some(
+                background::within(timeout, owner.key_lock(&key).lock_owned()).await.ok_or(Error::Busy)?,
+            ),
             None => None,
         };
         let timeout = timeout.saturating_sub(start.elapsed());
@@ -103,7 +107,7 @@ impl Locks {
         if let Some(guard) = held.map(Guard) {
             return if guard.is_lost() { Err(Error::LockLost) } else { Ok(guard) };
         }
-        let lease = Lease::new(Claim::new(key, self.lease, timeout), (self.new_slot)());
+        let lease = Lease::new(Claim::new(key, self.lease, timeout), (self.store_for_claim)());
         let mut hold = Hold::acquire(lease, self.fence.as_ref()).await?;
         (hold.blocking, hold.owner) = (blocking, self.owner.clone());
         let hold = Arc::new(hold);

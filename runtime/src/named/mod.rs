@@ -8,14 +8,15 @@
 
 mod acquire;
 mod background;
-mod bells;
 mod database;
 mod guard;
 mod lease;
 mod locks;
 mod name;
+mod notifier;
 mod store;
 mod stores;
+mod timer;
 
 pub use self::database::prune::prune;
 pub use self::database::scoped::lock_for_transaction;

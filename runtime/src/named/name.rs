@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use sha2::{Digest, Sha256};
 
-use crate::Error;
+use crate::types::error::Error;
 
 /// The longest name of a lock, in bytes of UTF-8.
 pub const MAX_NAME_BYTES: usize = 255;

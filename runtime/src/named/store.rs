@@ -49,7 +49,7 @@ pub trait Store: Send + Sync + 'static {
 }
 
 pub(super) fn poll_pause() -> Duration {
-    Duration::from_micros(crate::random::generator().u64(1_000..50_000))
+    Duration::from_micros(crate::types::random::generator().u64(1_000..50_000))
 }
 
 /// A store's answer to a request for a lock.
@@ -100,30 +100,30 @@ impl Claim {
 
     /// Rounded up, so that the store keeps the lock for no less than the lease.
     pub(super) fn lease_millis(&self) -> i64 {
-        crate::dialect::whole_millis(self.lease).try_into().unwrap_or(i64::MAX)
+        crate::types::settings::whole_millis(self.lease).try_into().unwrap_or(i64::MAX)
     }
 }
 
 /// A store together with its state for one claim. It keeps the store's type out of `Locks` and `Guard`.
-pub(super) trait Slot: Send {
-    fn acquire<'a>(&'a mut self, claim: &'a Claim) -> Asked<'a, Answer>;
-    fn renew<'a>(&'a mut self, claim: &'a Claim) -> Asked<'a, Option<Duration>>;
-    fn release<'a>(&'a mut self, claim: &'a Claim) -> Asked<'a, bool>;
+pub(super) trait ErasedStore: Send {
+    fn acquire<'a>(&'a mut self, claim: &'a Claim) -> StoreReply<'a, Answer>;
+    fn renew<'a>(&'a mut self, claim: &'a Claim) -> StoreReply<'a, Option<Duration>>;
+    fn release<'a>(&'a mut self, claim: &'a Claim) -> StoreReply<'a, bool>;
     fn wait<'a>(&'a mut self, claim: &'a Claim) -> Boxed<'a, ()>;
 }
 
-pub(super) type Asked<'a, T> = Boxed<'a, Result<T, StoreError>>;
+pub(super) type StoreReply<'a, T> = Boxed<'a, Result<T, StoreError>>;
 
-impl<S: Store> Slot for (Arc<S>, S::State) {
-    fn acquire<'a>(&'a mut self, claim: &'a Claim) -> Asked<'a, Answer> {
+impl<S: Store> ErasedStore for (Arc<S>, S::State) {
+    fn acquire<'a>(&'a mut self, claim: &'a Claim) -> StoreReply<'a, Answer> {
         Box::pin(self.0.acquire(claim, &mut self.1))
     }
 
-    fn renew<'a>(&'a mut self, claim: &'a Claim) -> Asked<'a, Option<Duration>> {
+    fn renew<'a>(&'a mut self, claim: &'a Claim) -> StoreReply<'a, Option<Duration>> {
         Box::pin(self.0.renew(claim, &mut self.1))
     }
 
-    fn release<'a>(&'a mut self, claim: &'a Claim) -> Asked<'a, bool> {
+    fn release<'a>(&'a mut self, claim: &'a Claim) -> StoreReply<'a, bool> {
         Box::pin(self.0.release(claim, &mut self.1))
     }
 

@@ -2,16 +2,21 @@
 
 use std::collections::HashMap;
 
-use super::read::{self, Locking, Which};
-use super::save;
-use super::write::{Sent, Write, comparable, rereads};
-use crate::dialect::{Family, GENERIC_PLANS};
+use super::write::{Written, comparable, rereads};
+use super::write_many::{WriteOptions, write_all};
+use super::{read, save};
 use crate::driver::Driver;
-use crate::model::check_counters;
-use crate::session::{Scope, Session, retried};
+use crate::model::Versioned;
+use crate::model::lock::Locking;
+use crate::model::protected::check_counters;
+use crate::model::values::Model;
+use crate::session::frame::Scope;
+use crate::session::{Session, retried};
 use crate::sql::ByText;
-use crate::sql::batch::{self, Entry};
-use crate::{Error, Model, Partial, Rejection, Tag, Versioned};
+use crate::sql::list::{self, Entry};
+use crate::types::error::{Error, Rejection};
+use crate::types::outcome::Partial;
+use crate::types::tag::Tag;
 
 /// The keys of a batch in the one order in which all our calls lock rows.
 pub(crate) struct KeyOrder<'a, Id> {
@@ -152,16 +157,16 @@ pub(crate) async fn run<M: Model<D::Backend, Id: Ord>, D: Driver>(
     let ids: Vec<_> = rows.iter().map(M::id_of).collect();
     let order = KeyOrder::of(&ids)?;
     if rows.is_empty() {
-        return Ok(sort_out(rows, Vec::new(), Vec::new()));
+        return Ok(partition(rows, Vec::new(), Vec::new()));
     }
     // Most batches have no stale row, and then need no read. After a miss the work is undone and done again
-    // under locks, where each row can be judged. But inside a transaction InnoDB would keep some locks of the
-    // undone attempt, and the rest would then be taken out of order.
-    let undoes_locks = Session::<D>::FAMILY != Family::InnoDb || session.depth()? == 0;
-    if undoes_locks && comparable::<D::Backend>(M::LAYOUT, u64::MAX) {
+    // under locks, where each row can be checked. But if a savepoint keeps some locks of the undone
+    // attempt, the rest would then be taken out of order.
+    let undoes_locks = !session.locks().savepoints_keep_row_locks || session.depth()? == 0;
+    if undoes_locks && comparable(session.syntax(), M::LAYOUT, M::LAYOUT.all_slots()) {
         match retried!(session, Scope::Atomic, write_accepted(session, &rows, &order, action, None)) {
             Err(Error::Stale { .. }) => {}
-            sent => return Ok(sort_out(rows, sent?, Vec::new())),
+            sent => return Ok(partition(rows, sent?, Vec::new())),
         }
     }
     let locking = if action == Action::Save { Locking::FOR_WRITE } else { Locking::EXCLUSIVE };
@@ -187,7 +192,7 @@ pub(crate) async fn run<M: Model<D::Backend, Id: Ord>, D: Driver>(
             }
         });
         if undeletable.len() == known {
-            return outcome.map(|(sent, rejected)| sort_out(rows, sent, rejected));
+            return outcome.map(|(sent, rejected)| partition(rows, sent, rejected));
         }
     }
 }
@@ -199,116 +204,36 @@ async fn write_accepted<M: Model<D::Backend, Id: Ord>, D: Driver>(
     order: &KeyOrder<'_, M::Id>,
     action: Action,
     rejected: Option<&[Rejection]>,
-) -> Result<Vec<(usize, Sent<M>)>, Error> {
+) -> Result<Vec<(usize, Written<M>)>, Error> {
     let (positions, ids) = order.accepted(rejected.unwrap_or_default());
     let mut entries = Vec::with_capacity(ids.len());
     for (&position, id) in positions.iter().zip(ids) {
         let (row, tag) = (&rows[position], Tag::of(&rows[position]));
-        let next = if action == Action::Save { M::LAYOUT.next(&tag, u64::MAX)? } else { Tag::default() };
-        entries.push(Entry {
-            id,
-            row,
-            expected: if rejected.is_none() { tag } else { Tag::default() },
-            next,
-        });
+        let next = if action == Action::Save { M::LAYOUT.next_of_all(&tag)? } else { Tag::default() };
+        entries.push(Entry { id, row, expected: rejected.is_none().then_some(tag), next });
     }
     if action == Action::Save {
         let fields: Vec<_> = (0..M::LAYOUT.data.len()).collect();
-        let writes = Writes {
-            fields: &fields,
-            kept: &[],
-            reads_back: rereads::<D::Backend>(M::LAYOUT),
-            in_order: false,
-        };
-        return Ok(positions.into_iter().zip(write_all(session, entries, writes).await?).collect());
+        let options =
+            WriteOptions { fields: &fields, kept: &[], reads_back: rereads(session.syntax(), M::LAYOUT) };
+        return Ok(positions.into_iter().zip(write_all(session, entries, options).await?.rows).collect());
     }
+    let backend = session.backend;
     let mut deleted = 0;
-    for chunk in
-        entries.chunks(batch::chunk_rows::<D::Backend>(M::LAYOUT.keys.len() + M::LAYOUT.versions.len()))
-    {
-        let count = session.execute::<ByText>(batch::delete(chunk)).await?;
+    for chunk in entries.chunks(list::chunk_rows(backend, M::LAYOUT.keys.len() + M::LAYOUT.versions.len())) {
+        let count = session.execute::<ByText>(list::delete(backend, chunk)).await?;
         deleted += count;
         if count != chunk.len() && rejected.is_none() {
             break;
         }
     }
-    if deleted == entries.len() { Ok(Vec::new()) } else { Err(missed(session.table)) }
-}
-
-/// Some row did not match, and it is not known which.
-fn missed(table: &'static str) -> Error {
-    Error::stale(table, Tag::default(), Tag::default())
-}
-
-/// What [`write_all`] does with each row.
-pub(crate) struct Writes<'a> {
-    /// The data fields to write.
-    pub fields: &'a [usize],
-    /// InnoDB's `ON UPDATE` columns that must not move.
-    pub kept: &'a [String],
-    /// Whether to read the rows back where the UPDATE does not return them.
-    pub reads_back: bool,
-    /// Whether to fail with [`OUT_OF_ORDER`] if PostgreSQL's plan has written the rows in an order of its own.
-    pub in_order: bool,
-}
-
-pub(crate) const OUT_OF_ORDER: &str = "the server wrote the rows in another order than they were given in";
-
-/// Writes rows in the order given, inside a frame. Fails as stale if one does not match.
-pub(crate) async fn write_all<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
-    entries: Vec<Entry<'_, M>>,
-    Writes { fields, kept, reads_back, in_order }: Writes<'_>,
-) -> Result<Vec<Sent<M>>, Error> {
-    let layout = M::LAYOUT;
-    if Session::<D>::FAMILY == Family::Postgres && session.writing && entries.len() > 64 {
-        session.command(GENERIC_PLANS).await?;
-    }
-    let mut returned = Vec::with_capacity(entries.len());
-    let mut rest = &entries[..];
-    while !rest.is_empty() {
-        let chunk;
-        (chunk, rest) = rest.split_at(batch::update_rows::<M, D::Backend>(rest, fields));
-        let mut rows = Vec::new();
-        let count = if let [entry] = chunk {
-            let mut write = Write { kept, ..Write::fields(entry.id, entry.row, fields, &entry.expected) };
-            let sent = write
-                .transmit(session, &entry.expected, entry.next.clone())
-                .await?
-                .ok_or_else(|| missed(layout.name()))?;
-            rows.extend(if let Sent::Returned(row) = sent { Some((row, 0)) } else { None });
-            1
-        } else if Session::<D>::FAMILY == Family::Postgres {
-            rows = M::fetch::<D, ByText>(&mut session.driver, batch::update(chunk, fields, kept), true)
-                .get()
-                .await?;
-            rows.len()
-        } else {
-            session.execute::<ByText>(batch::update(chunk, fields, kept)).await?
-        };
-        if count != chunk.len() {
-            return Err(missed(layout.name()));
-        }
-        if in_order && !rows.is_sorted_by_key(|(_, position)| position) {
-            return Err(Error::Invalid(OUT_OF_ORDER));
-        }
-        if reads_back && Session::<D>::FAMILY != Family::Postgres {
-            let ids: Vec<_> = chunk.iter().map(|entry| entry.id).collect();
-            rows = read::fresh(session, Which::each(&ids)).await?;
-        }
-        read::place(&mut returned, chunk.len(), rows);
-    }
-    Ok(entries
-        .into_iter()
-        .zip(returned)
-        .map(|(entry, row)| row.map_or(Sent::Counted(entry.next), Sent::Returned))
-        .collect())
+    if deleted == entries.len() { Ok(Vec::new()) } else { Err(Error::stale_somewhere(session.table)) }
 }
 
 /// Splits the batch, in its own order, into the rows as they were written and those that were rejected.
-fn sort_out<M: Versioned>(
+fn partition<M: Versioned>(
     rows: Vec<M>,
-    mut sent: Vec<(usize, Sent<M>)>,
+    mut sent: Vec<(usize, Written<M>)>,
     rejected: Vec<Rejection>,
 ) -> Partial<M> {
     sent.sort_by_key(|(position, _)| *position);

@@ -2,14 +2,17 @@
 
 use std::marker::PhantomData;
 
+use crate::driver::Driver;
 use crate::driver::blocking::{Blocking, LockConnection};
-use crate::driver::{Driver, Reply};
-use crate::{Error, TransactionError, cause};
+use crate::session::Session;
+use crate::session::closure_error::{self, TransactionError};
+use crate::types::error::Error;
+use crate::types::reply::Reply;
 
 /// A closure that runs once per attempt on the driver `D` and a row `M`.
 pub(crate) trait Body<D, M, T, E> {
     /// Whether it can use the connection.
-    const EXPOSED: bool;
+    const USES_CONNECTION: bool;
 
     fn call<'a>(&'a mut self, driver: &'a mut D, row: &'a mut M) -> Reply<'a, Result<T, E>>
     where
@@ -22,11 +25,11 @@ pub(crate) trait Body<D, M, T, E> {
 /// Calls a body. Its error is put into `failed`, and a stand-in drives the rollback and the retry.
 pub(crate) async fn call<B: Body<D, M, T, E>, D: Driver, M, T, E>(
     body: &mut B,
-    driver: &mut D,
+    session: &mut Session<D>,
     row: &mut M,
     failed: &mut Option<E>,
 ) -> Result<T, Error> {
-    body.call(driver, row).get().await.map_err(|error| B::stand_in(failed.insert(error)))
+    body.call(session.lend_to_closure(), row).get().await.map_err(|error| B::stand_in(failed.insert(error)))
 }
 
 /// The error for the caller, once the last attempt has failed with `error`.
@@ -41,7 +44,7 @@ pub(crate) fn conclude<E: From<Error>>(error: Error, failed: Option<E>) -> E {
 pub(crate) struct Edit<F>(pub F);
 
 impl<D, M, E, F: FnMut(&mut M) -> Result<(), E>> Body<D, M, (), E> for Edit<F> {
-    const EXPOSED: bool = false;
+    const USES_CONNECTION: bool = false;
 
     fn call<'a>(&'a mut self, _: &'a mut D, row: &'a mut M) -> Reply<'a, Result<(), E>>
     where
@@ -51,7 +54,7 @@ impl<D, M, E, F: FnMut(&mut M) -> Result<(), E>> Body<D, M, (), E> for Edit<F> {
     }
 
     fn stand_in(_: &E) -> Error {
-        cause::refusal()
+        Error::refusal()
     }
 }
 
@@ -71,7 +74,7 @@ macro_rules! work {
             E: TransactionError<Marker>,
             $($bounds)*
         {
-            const EXPOSED: bool = true;
+            const USES_CONNECTION: bool = true;
 
             fn call<'a>(&'a mut self, $d: &'a mut $driver<&mut C>, $m: &'a mut M) -> Reply<'a, Result<T, E>>
             where
@@ -82,7 +85,7 @@ macro_rules! work {
             }
 
             fn stand_in(error: &E) -> Error {
-                cause::stand_in(error.as_error())
+                closure_error::stand_in(error.as_error())
             }
         }
     };
@@ -96,10 +99,7 @@ work!(true, Blocking, [C: LockConnection, F: Fn(&mut C, &mut M) -> Result<T, E>]
 });
 
 #[cfg(feature = "async")]
-pub use self::asynchronous::{SendFn, SendRowFn};
-
-#[cfg(feature = "async")]
-mod asynchronous {
+pub(crate) mod asynchronous {
     use super::*;
     use crate::driver::asynchronous::{Async, AsyncLockConnection};
 

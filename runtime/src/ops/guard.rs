@@ -2,15 +2,22 @@
 
 use diesel::query_builder::QueryFragment;
 
-use super::read::{self, Locking, Which};
+use super::read::{self, Which};
 use super::write::{Write, name_overflow};
 use crate::driver::Driver;
-use crate::session::{Progress, Scope, Session, retried};
+use crate::model::lock::Locking;
+use crate::model::number::NumberKind;
+use crate::model::values::{Clause, Model};
+use crate::session::frame::Scope;
+use crate::session::{Session, retried};
 use crate::sql::assignments::{Assignments, slot_of};
-use crate::sql::condition::{NumberKind, Shift};
+use crate::sql::condition::{Shift, ShiftClauses};
 use crate::sql::row::{self, Set};
-use crate::sql::{ByText, Clause, Sql};
-use crate::{Error, Guarded, Model, Tag};
+use crate::sql::{ByText, Sql};
+use crate::types::error::Error;
+use crate::types::outcome::Guarded;
+use crate::types::slots::Slots;
+use crate::types::tag::Tag;
 
 pub(crate) async fn update_if<'c, M: Model<D::Backend>, D: Driver>(
     session: &mut Session<D>,
@@ -18,8 +25,8 @@ pub(crate) async fn update_if<'c, M: Model<D::Backend>, D: Driver>(
     condition: Clause<'c, D::Backend>,
     changes: Clause<'c, D::Backend>,
 ) -> Result<Guarded<M>, Error> {
-    let mut changes = Assignments::check(M::LAYOUT, changes)?;
-    changes.slots = changes.slots.max(1);
+    let mut changes = Assignments::check(session.backend, M::LAYOUT, changes)?;
+    changes.slots = changes.slots.or(Slots::ROW);
     guarded(session, &id, condition, changes).await
 }
 
@@ -29,16 +36,18 @@ async fn guarded<'c, M: Model<D::Backend>, D: Driver>(
     mut condition: Clause<'c, D::Backend>,
     mut changes: Assignments<'c, D::Backend>,
 ) -> Result<Guarded<M>, Error> {
-    let (any, advance) = (Tag::default(), changes.slots);
-    let mut write = Write::<M, _>::new(id, Set::Changes(&mut changes), &any, advance);
+    let advance = changes.slots;
+    let mut write = Write::<M, _>::new(id, Set::Changes(&mut changes), None, advance);
     write.condition = Some(&mut condition);
-    if let Some(outcome) = retried!(session, write.scope(), judge(session, &mut write))? {
+    if let Some(outcome) =
+        retried!(session, write.scope(session.syntax()), apply_or_refuse(session, &mut write))?
+    {
         return Ok(outcome);
     }
     // The row changed between the refusal and the read. Under a lock the two agree.
     let outcome = retried!(session, Scope::Reread, async {
         read::locked::<M, D>(session, Which::Key(id), Locking::FOR_WRITE).await?;
-        judge(session, &mut write).await
+        apply_or_refuse(session, &mut write).await
     })?;
     outcome.ok_or(Error::Invalid(
         "the row meets the condition but was not updated; check its triggers and row policies",
@@ -46,11 +55,11 @@ async fn guarded<'c, M: Model<D::Backend>, D: Driver>(
 }
 
 /// Gives `None` if the write was refused and yet the row that is read afterwards meets the condition.
-async fn judge<M: Model<D::Backend>, D: Driver>(
+async fn apply_or_refuse<M: Model<D::Backend>, D: Driver>(
     session: &mut Session<D>,
     write: &mut Write<'_, '_, M, D::Backend>,
 ) -> Result<Option<Guarded<M>>, Error> {
-    if let Some(row) = write.run(session).await? {
+    if let Some(row) = write.try_apply(session).await? {
         return Ok(Some(Guarded::Applied(row)));
     }
     let Some(condition) = write.condition.as_deref_mut() else { return Ok(None) };
@@ -66,14 +75,22 @@ pub(crate) async fn shift<M: Model<D::Backend>, D: Driver, V: QueryFragment<D::B
 ) -> Result<Guarded<M>, Error> {
     let shift = shift?;
     let (column, can_round) = (shift.column, matches!(shift.kind, NumberKind::Decimal));
-    let [clause, within, mut exact] = shift.into_clauses((M::LAYOUT.table)());
-    let slots = if M::LAYOUT.counters.contains(&column) { 0 } else { slot_of(M::LAYOUT, column)? };
+    let ShiftClauses { assignment: clause, condition, mut is_exact } =
+        shift.into_clauses(session.backend, (M::LAYOUT.table)());
+    let slots = if M::LAYOUT.counters.contains(&column) {
+        Slots::NONE
+    } else {
+        Slots::only(slot_of(M::LAYOUT, column)?)
+    };
     let outcome =
-        guarded(session, &id, within, Assignments { clause, columns: vec![column.into()], slots }).await?;
+        guarded(session, &id, condition, Assignments { clause, columns: vec![column.into()], slots }).await?;
     if can_round && matches!(outcome, Guarded::Refused(_)) {
-        let rows =
-            retried!(session, Scope::Bare, read::fresh::<M, D>(session, Which::KeyTested(&id, &mut exact)))?;
-        if rows.iter().any(|&(_, is_exact)| is_exact == 0) {
+        let rows = retried!(
+            session,
+            Scope::Bare,
+            read::fresh::<M, D>(session, Which::KeyTested(&id, &mut is_exact))
+        )?;
+        if rows.iter().any(|&(_, passed)| passed == 0) {
             return Err(Error::InexactAmount { table: M::LAYOUT.name(), column });
         }
     }
@@ -86,9 +103,9 @@ pub(crate) async fn update_where<'c, M: Model<D::Backend>, D: Driver>(
     changes: Clause<'c, D::Backend>,
 ) -> Result<usize, Error> {
     let layout = M::LAYOUT;
-    let mut changes = Assignments::check(layout, changes)?;
-    let (any, advance) = (Tag::default(), changes.slots.max(1));
-    if advance & layout.computed_slots() == 0 {
+    let mut changes = Assignments::check(session.backend, layout, changes)?;
+    let advance = changes.slots.or(Slots::ROW);
+    if !advance.overlaps(layout.computed_slots()) {
         let mut set = Set::<M, _>::Changes(&mut changes);
         return retried!(session, Scope::Bare, update_matching(session, &mut set, advance, &mut filter));
     }
@@ -98,8 +115,8 @@ pub(crate) async fn update_where<'c, M: Model<D::Backend>, D: Driver>(
         let rows = read::locked::<M, D>(session, which, Locking::FOR_WRITE).await?;
         for (row, _) in &rows {
             let (id, next) = (M::id_of(row), layout.next(&Tag::of(row), advance)?);
-            Write::<M, _>::new(&id, Set::Changes(&mut changes), &any, advance)
-                .transmit(session, &any, next)
+            Write::<M, _>::new(&id, Set::Changes(&mut changes), None, advance)
+                .execute(session, None, next)
                 .await?;
         }
         Ok(rows.len())
@@ -109,12 +126,12 @@ pub(crate) async fn update_where<'c, M: Model<D::Backend>, D: Driver>(
 async fn update_matching<M: Model<D::Backend>, D: Driver>(
     session: &mut Session<D>,
     set: &mut Set<'_, '_, M, D::Backend>,
-    advance: u64,
+    advance: Slots,
     filter: &mut Clause<'_, D::Backend>,
 ) -> Result<usize, Error> {
-    session.progress = Progress::Sent;
+    let backend = session.backend;
     let count = session.execute::<ByText>({
-        let mut sql: Sql<_> = row::update(set, advance, &Tag::default());
+        let mut sql: Sql<_> = row::update(backend, set, advance, &Tag::default());
         sql.text(" WHERE ").clause(&**filter);
         sql
     });

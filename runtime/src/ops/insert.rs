@@ -1,15 +1,22 @@
 //! Inserts: with a first version, or of a key that may exist already.
 
 use super::lock;
-use super::read::{self, Locking, Which};
+use super::read::{self, Which};
 use super::write::Write;
-use crate::dialect::Family;
+use crate::backend::Backend;
 use crate::driver::Driver;
-use crate::model::layout::Layout;
-use crate::session::{Progress, Scope, Session, retried};
+use crate::driver::rows::Numbered;
+use crate::model::Versioned;
+use crate::model::lock::Locking;
+use crate::model::values::{Clause, Model, Values};
+use crate::session::frame::Scope;
+use crate::session::{Session, retried};
 use crate::sql::inserted::Inserted;
-use crate::sql::{ByText, Clause, Sql};
-use crate::{Advance, Backend, Error, Model, Tag, Values, Versioned, cause};
+use crate::sql::syntax::Returning;
+use crate::sql::{ByText, Sql};
+use crate::types::error::Error;
+use crate::types::tag::Tag;
+use crate::types::version::Advance;
 
 const OTHER_KEY: Error =
     Error::Invalid("the row to insert does not have the key to lock; give the same key in both");
@@ -42,10 +49,10 @@ pub(crate) async fn insert<M: Model<D::Backend>, D: Driver>(
     new: Result<(M::Id, Clause<'_, D::Backend>), Error>,
 ) -> Result<M, Error> {
     let (id, mut insert) = new?;
-    let scope = match Session::<D>::FAMILY {
-        Family::Postgres => Scope::Bare,
-        Family::Sqlite => Scope::Reread,
-        Family::InnoDb => Scope::Atomic,
+    let scope = match session.syntax().returning {
+        Returning::Stored => Scope::Bare,
+        Returning::BeforeTriggers => Scope::Reread,
+        Returning::Nothing => Scope::Atomic,
     };
     retried!(session, scope, insert_and_read(session, &id, &mut insert))
 }
@@ -55,24 +62,24 @@ async fn insert_and_read<M: Model<D::Backend>, D: Driver>(
     id: &M::Id,
     insert: &mut Clause<'_, D::Backend>,
 ) -> Result<M, Error> {
-    if Session::<D>::FAMILY != Family::InnoDb {
-        session.progress = Progress::Sent;
-        let returning = statement(insert, |sql| _ = sql.returning::<M>());
-        let row = read::only(M::fetch::<D, ByText>(&mut session.driver, returning, false).get().await?)?;
-        session.progress = Progress::Applied;
-        if Session::<D>::FAMILY == Family::Postgres {
+    let syntax = session.syntax();
+    if syntax.returning != Returning::Nothing {
+        let rows =
+            session.fetch::<M, ByText, _>(statement(insert, |sql| _ = sql.returning::<M>()), Numbered(false));
+        let row = read::only(rows.await?)?;
+        if syntax.returning == Returning::Stored {
             return Ok(row);
         }
         return read::only(read::fresh(session, Which::Key(&M::id_of(&row))).await?);
     }
-    let generated = M::LAYOUT.keys.iter().any(|key| key.generated);
-    if generated {
-        // Otherwise a key that is not AUTO_INCREMENT would be taken for that of an earlier insert.
-        session.command("DO LAST_INSERT_ID(0)").await?;
+    let generated = syntax.generated_key.as_ref().filter(|_| M::LAYOUT.keys.iter().any(|key| key.generated));
+    if let Some(generated) = generated {
+        // Otherwise a key that the database does not count up would be taken for that of an earlier insert.
+        session.command(generated.reset).await?;
     }
     session.execute::<ByText>(statement(insert, |_| {})).await?;
     let row =
-        read::fresh(session, if generated { Which::Generated(id) } else { Which::Key(id) }).await?.pop();
+        read::fresh(session, generated.map_or(Which::Key(id), |key| Which::Generated(id, key))).await?.pop();
     row.map(|(row, _)| row).ok_or(Error::Invalid(
         "the new row cannot be found by its key; give the key, or mark an AUTO_INCREMENT key `skip_insertion`",
     ))
@@ -84,7 +91,7 @@ pub(crate) async fn find_or_insert<M: Model<D::Backend>, D: Driver>(
     mut insert: Clause<'_, D::Backend>,
 ) -> Result<M, Error> {
     let scope = lock::scope(session)?;
-    if Session::<D>::FAMILY == Family::InnoDb {
+    if session.locks().locks_gaps {
         return insert_then_find(session, &id, &mut insert).await;
     }
     if let Some((row, _)) =
@@ -95,14 +102,15 @@ pub(crate) async fn find_or_insert<M: Model<D::Backend>, D: Driver>(
     retried!(session, Scope::Atomic, insert_or_lock(session, &id, &mut insert)).map(|(row, _)| row)
 }
 
-/// On InnoDB, locking a missing key locks its gap, and two who hold that deadlock when they insert. So the insert comes
+/// Where locking a missing key locks its gap, two who hold that gap deadlock when they insert. So the insert comes
 /// first, and is undone if its row has another key.
 async fn insert_then_find<M: Model<D::Backend>, D: Driver>(
     session: &mut Session<D>,
     id: &M::Id,
     insert: &mut Clause<'_, D::Backend>,
 ) -> Result<M, Error> {
-    let (values, keys) = (Inserted::of(&**insert)?, M::LAYOUT.keys.iter().map(|key| (key.name, key.name)));
+    let (values, keys) =
+        (Inserted::of(session.backend, &**insert)?, M::LAYOUT.keys.iter().map(|key| (key.name, key.name)));
     let keys: Vec<_> = keys.collect();
     if !keys.iter().all(|(key, _)| values.has(key)) {
         return Err(OTHER_KEY);
@@ -132,21 +140,21 @@ pub(crate) async fn upsert<M: Model<D::Backend>, D: Driver>(
     row: M,
 ) -> Result<M, Error> {
     let (id, mut insert) = new?;
-    let any = Tag::default();
-    let mut write = Write::whole(&id, &row, &any);
+    let mut write = Write::whole(&id, &row, None);
     // An insert without the key could never clash with the existing row.
     let generated = M::LAYOUT.keys.iter().any(|key| key.generated);
-    if (generated || Session::<D>::FAMILY != Family::InnoDb)
-        && let Some(row) = retried!(session, write.scope(), write.run(session))?
-    {
-        return Ok(row);
-    } else if generated {
-        return self::insert(session, Ok((id, insert))).await;
+    if generated || !session.locks().locks_gaps {
+        let updated = retried!(session, write.scope(session.syntax()), write.try_apply(session))?;
+        match updated {
+            Some(row) => return Ok(row),
+            None if generated => return self::insert(session, Ok((id, insert))).await,
+            None => {}
+        }
     }
     retried!(session, Scope::Atomic, async {
         match insert_or_lock(session, &id, &mut insert).await? {
             (row, true) => Ok(row),
-            (_, false) => write.run_checked(session).await,
+            (_, false) => write.apply(session).await,
         }
     })
 }
@@ -177,30 +185,18 @@ async fn try_insert<M: Model<D::Backend>, D: Driver>(
     insert: &mut Clause<'_, D::Backend>,
     tolerant: bool,
 ) -> Result<bool, Error> {
-    let sql = statement(insert, |sql| {
-        if tolerant {
-            unless_present(sql, M::LAYOUT);
-        }
-    });
-    match session.execute::<ByText>(sql).await {
+    let (layout, dialect) = (M::LAYOUT, session.dialect());
+    let count = session.execute::<ByText>(statement(insert, |sql| {
+        sql.template(if tolerant { dialect.syntax().unless_present } else { "" }, |sql, slot| match slot {
+            "keys" => sql.key_names(layout),
+            "first_key" => sql.name(layout.keys[0].name),
+            "stored_first_key" => sql.column(layout, layout.keys[0].name),
+            _ => sql.unknown_slot(),
+        });
+    }));
+    match count.await {
         Ok(count) => Ok(count > 0),
-        Err(error)
-            if tolerant && Session::<D>::FAMILY == Family::InnoDb && cause::has_state(&error, "21000") =>
-        {
-            Ok(false)
-        }
+        Err(error) if tolerant && dialect.means_row_exists(&error) => Ok(false),
         Err(error) => Err(error.into()),
     }
-}
-
-fn unless_present<DB: Backend>(sql: &mut Sql<DB>, layout: &Layout) {
-    if DB::DIALECT.family != Family::InnoDb {
-        sql.text(" ON CONFLICT (").key_names(layout).text(") DO NOTHING");
-        return;
-    }
-    // Unlike INSERT IGNORE this locks the row exclusively. The subquery then fails, with SQLSTATE 21000, so
-    // that no update trigger fires.
-    let key = layout.keys[0].name;
-    sql.text(" ON DUPLICATE KEY UPDATE ").name(key).text(" = (SELECT ").column(layout, key);
-    sql.text(" UNION ALL SELECT ").column(layout, key).text(")");
 }

@@ -1,20 +1,25 @@
 //! Locking reads for the caller's transaction.
 
 use super::batch::KeyOrder;
-use super::read::{self, Locking, Which};
-use crate::dialect::Family;
+use super::read::{self, Which};
+use crate::backend::locks::Timeouts;
 use crate::driver::Driver;
-use crate::session::{Scope, Session, retried};
-use crate::sql::Clause;
-use crate::{Error, Model, Rejection, Tag};
+use crate::model::lock::Locking;
+use crate::model::values::{Clause, Model};
+use crate::session::frame::Scope;
+use crate::session::{Session, retried};
+use crate::types::error::{Error, Rejection};
+use crate::types::tag::Tag;
 
 /// Refuses a lock that would hold nothing, and gives the scope for one locking statement.
 pub(crate) fn scope<D: Driver>(session: &mut Session<D>) -> Result<Scope, Error> {
     if session.depth()? == 0 {
         return Err(Error::NotInTransaction);
     }
-    // A caller who limits the wait expects to go on after a refusal, which on PostgreSQL takes a savepoint.
-    let limited = Session::<D>::FAMILY == Family::Postgres && session.retry.settings.lock_timeout.is_some();
+    // A caller who limits the wait expects to go on after a refusal, which takes a savepoint if a timeout
+    // fails the transaction.
+    let limited =
+        session.locks().timeouts == Timeouts::PerTransaction && session.retry.settings.lock_timeout.is_some();
     Ok(if limited { Scope::Atomic } else { Scope::Bare })
 }
 

@@ -1,12 +1,18 @@
 //! Writes only the fields that changed, and merges them with another writer's.
 
-use super::read::{self, Locking, Which};
+use super::read::{self, Which};
 use super::write::Write;
 use crate::driver::Driver;
-use crate::model::{Diff, Seal};
-use crate::session::{Scope, Session, retried};
+use crate::model::Diff;
+use crate::model::lock::Locking;
+use crate::model::protected::Protected;
+use crate::model::values::Model;
+use crate::session::frame::Scope;
+use crate::session::{Session, retried};
 use crate::sql::row::Set;
-use crate::{Changed, Error, Model, OnConflict, Tag};
+use crate::types::error::Error;
+use crate::types::outcome::{Changed, OnConflict};
+use crate::types::tag::Tag;
 
 pub(crate) async fn update_changed<M: Model<D::Backend> + Diff, D: Driver>(
     session: &mut Session<D>,
@@ -15,21 +21,21 @@ pub(crate) async fn update_changed<M: Model<D::Backend> + Diff, D: Driver>(
     on_conflict: OnConflict,
 ) -> Result<Changed<M>, Error> {
     let layout = M::LAYOUT;
-    let seal = Seal::of(loaded);
-    seal.check(edited)?;
+    let protected = Protected::of(loaded);
+    protected.check(edited)?;
     let differing = |other: &M| -> Vec<_> {
         (0..layout.data.len()).filter(|&field| M::differs(loaded, other, field)).collect()
     };
-    let (id, ours) = (&seal.id, differing(edited));
+    let (id, ours) = (&protected.id, differing(edited));
     if ours.is_empty() {
         return read::only(retried!(session, Scope::Bare, read::fresh(session, Which::Key(id)))?)
             .map(Changed::Saved);
     }
-    let slots = ours.iter().fold(0, |slots, &field| slots | 1 << layout.data[field].slot);
-    let expected = seal.tag.only(slots);
+    let slots = ours.iter().map(|&field| layout.data[field].slot).collect();
+    let expected = protected.tag.only(slots);
     if !expected.is_empty() {
-        let mut write = Write::new(id, Set::Fields(edited, &ours), &expected, slots);
-        if let Some(row) = retried!(session, write.scope(), write.run(session))? {
+        let mut write = Write::new(id, Set::Fields(edited, &ours), Some(&expected), slots);
+        if let Some(row) = retried!(session, write.scope(session.syntax()), write.try_apply(session))? {
             return Ok(Changed::Saved(row));
         }
     }
@@ -47,8 +53,8 @@ pub(crate) async fn update_changed<M: Model<D::Backend> + Diff, D: Driver>(
             return Ok(Changed::Collision { stored, fields });
         }
         let current = Tag::of(&stored).only(slots);
-        Write::new(id, Set::Fields(edited, &ours), &current, slots)
-            .run_checked(session)
+        Write::new(id, Set::Fields(edited, &ours), Some(&current), slots)
+            .apply(session)
             .await
             .map(Changed::Saved)
     })

@@ -1,7 +1,9 @@
 //! What each public call does, written once for every backend and both drivers.
 
+mod adaptive;
 pub(crate) mod batch;
 pub(crate) mod body;
+pub(crate) mod change;
 pub(crate) mod guard;
 pub(crate) mod insert;
 pub(crate) mod lock;
@@ -9,4 +11,6 @@ pub(crate) mod merge;
 pub(crate) mod modify;
 pub(crate) mod read;
 pub(crate) mod save;
+mod timed_lock;
 pub(crate) mod write;
+pub(crate) mod write_many;

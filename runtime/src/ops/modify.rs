@@ -4,33 +4,44 @@ use std::marker::PhantomData;
 
 use diesel::result::DatabaseErrorKind;
 
+use super::adaptive::queue::Ticket;
+use super::adaptive::{Plan, RowStats};
 use super::body::{self, Body};
-use super::read::{self, Locking, Which};
+use super::change::{Loaded, Original, WithOriginal, changed_fields};
+use super::read::{self, Which};
 use super::write::Write;
-use crate::adaptive::{Plan, Turn, Watch};
-use crate::dialect::Family;
+use crate::backend::Backend;
+use crate::backend::locks::Timeouts;
 use crate::driver::Driver;
-use crate::model::Seal;
-use crate::model::change::{Loaded, Original, Twice, changed_fields};
+use crate::model::Versioned;
 use crate::model::key::Locate;
-use crate::session::{Scope, Session, retried, scoped};
-use crate::{Error, Model, Strategy, Tag, Versioned, cause, observe};
+use crate::model::lock::Locking;
+use crate::model::protected::Protected;
+use crate::model::values::Model;
+use crate::session::frame::Scope;
+use crate::session::{Session, retried, scoped};
+use crate::sql::syntax::Returning;
+use crate::types::error::Error;
+use crate::types::mark::database_error;
+use crate::types::observe;
+use crate::types::settings::{Settings, Strategy};
+use crate::types::tag::Tag;
 
 /// After this many failures an adaptive call locks, whatever is known about its row.
 const OPTIMISTIC_ATTEMPTS: u32 = 3;
 
-/// What each attempt of a transaction must get past before its closure runs.
-pub(crate) trait Gate {
-    async fn pass<D: Driver>(&self, _session: &mut Session<D>) -> Result<(), Error> {
+/// What each attempt of a transaction checks before its closure runs.
+pub(crate) trait Precondition {
+    async fn check<D: Driver>(&self, _session: &mut Session<D>) -> Result<(), Error> {
         Ok(())
     }
 }
 
-impl Gate for () {}
+impl Precondition for () {}
 
 pub(crate) async fn transaction<B: Body<D, (), T, E>, D: Driver, T, E: From<Error>>(
     session: &mut Session<D>,
-    gate: &impl Gate,
+    precondition: &impl Precondition,
     mut body: B,
 ) -> Result<T, E> {
     session.retry.rereads = true;
@@ -39,11 +50,11 @@ pub(crate) async fn transaction<B: Body<D, (), T, E>, D: Driver, T, E: From<Erro
         session,
         {
             failed = None;
-            Scope::Exposed { writing: true }
+            Scope::Closure { writing: true }
         },
         async {
-            gate.pass(session).await?;
-            body::call(&mut body, &mut session.driver, &mut (), &mut failed).await
+            precondition.check(session).await?;
+            body::call(&mut body, session, &mut (), &mut failed).await
         }
     );
     result.map_err(|error| body::conclude(error, failed))
@@ -61,8 +72,8 @@ pub(crate) async fn modify<M: Model<D::Backend>, B: Body<D, M, T, E>, D: Driver,
         failed: None,
         failures: 0,
         must_lock: false,
-        always_writes: B::EXPOSED || session.depth()? > 0,
-        watch: None,
+        always_writes: B::USES_CONNECTION || session.depth()? > 0,
+        stats: None,
         output: PhantomData,
     };
     loop {
@@ -71,20 +82,20 @@ pub(crate) async fn modify<M: Model<D::Backend>, B: Body<D, M, T, E>, D: Driver,
             Ok(done) => return Ok(done),
             Err(error) => error,
         };
-        // Waiting in line or for a lock takes the place of the backoff.
+        // Waiting in the row's queue or for its lock takes the place of the backoff.
         let queues = matches!(error, Error::Stale { .. })
             && call.failed.is_none()
-            && call.watch.as_ref().is_some_and(|watch| watch.plan() != Plan::Optimistic);
+            && call.stats.as_ref().is_some_and(|stats| stats.plan() != Plan::Optimistic);
         // A deadlock would come again if the closure takes a shared lock on the row, as a foreign key does. Polling for
-        // SQLite's lock should not run the closure each time.
-        call.must_lock |= matches!(error, Error::Conflict(_)) || error.is_sqlite_busy();
+        // a lock should not run the closure each time.
+        call.must_lock |= matches!(error, Error::Conflict(_)) || error.is_busy();
         match session.decide(error) {
             Ok(_) if queues => {}
             Ok(wait) => drop(D::sleep(wait, None).get().await),
             Err(error) => return Err(body::conclude(error, call.failed)),
         }
         // Only under a lock can the closure's own writes to the row be told from those of others.
-        call.must_lock |= B::EXPOSED && session.retry.is_stuck();
+        call.must_lock |= B::USES_CONNECTION && session.retry.is_stuck();
         (call.failed, call.failures) = (None, call.failures.saturating_add(1));
     }
 }
@@ -108,71 +119,113 @@ struct Modify<'c, M: Versioned, B, DB, T, E> {
     /// Inside a transaction the version advances even if nothing has changed, which guards the row's aggregate.
     always_writes: bool,
     /// The record of conflicts on this row, under the adaptive strategy.
-    watch: Option<Watch>,
+    stats: Option<RowStats>,
     output: PhantomData<fn() -> T>,
 }
 
-impl<'c, M: Model<DB>, B, DB: crate::Backend, T, E> Modify<'c, M, B, DB, T, E> {
+impl<'c, M: Model<DB>, B, DB: Backend, T, E> Modify<'c, M, B, DB, T, E> {
     async fn attempt<D: Driver<Backend = DB>>(&mut self, session: &mut Session<D>) -> Result<(M, T), Error>
     where
         B: Body<D, M, T, E>,
     {
-        let settings = session.retry.settings;
-        let checkable = !M::LAYOUT.versions.is_empty() || M::COMPARE.is_some();
-        let strategy = if checkable && !self.must_lock { settings.strategy } else { Strategy::Pessimistic };
-        if session.depth()? > 0 {
-            // Inside the caller's transaction a plain read may show the same old snapshot again, and on SQLite
-            // it would forfeit the right to wait for the write lock.
-            if strategy == Strategy::Optimistic && self.failures == 0 && DB::DIALECT.family != Family::Sqlite
-            {
-                let row = self.read(session).await?;
-                return self.optimistic(session, row).await;
-            }
-            return self.pessimistic(session, None).await;
-        }
-        let mut row = None;
-        let id = match &self.target {
-            Locate::Key(id) => id.clone(),
-            Locate::Filter(_) => M::id_of(&row.insert(self.read(session).await?).row),
+        let can_be_checked = !M::LAYOUT.versions.is_empty() || M::COMPARE.is_some();
+        let strategy = if can_be_checked && !self.must_lock {
+            session.retry.settings.strategy
+        } else {
+            Strategy::Pessimistic
         };
-        let mut plan = match strategy {
+        if session.depth()? > 0 {
+            return self.attempt_in_transaction(session, strategy).await;
+        }
+        let (id, row) = match &self.target {
+            Locate::Key(id) => (id.clone(), None),
+            Locate::Filter(_) => self.read(session).await.map(|row| (M::id_of(&row.row), Some(row)))?,
+        };
+        let (plan, ticket) = self.plan::<D>(strategy, session.retry.settings, &id).await;
+        let (result, has_queued) = match plan {
+            Plan::Lock => (self.pessimistic(session, Some(&id)).await, false),
+            // A row that was read before the wait in the queue is likely to be stale.
+            Plan::Optimistic | Plan::Queue => {
+                self.read_and_save(session, row.filter(|_| ticket.is_none()), ticket).await?
+            }
+        };
+        if let Some(stats) = &self.stats {
+            let has_collided = result.as_ref().is_err_and(|error| {
+                matches!(error, Error::Stale { .. } | Error::Conflict(_)) || error.is_busy()
+            });
+            stats.record(plan, has_collided, has_queued);
+        }
+        result
+    }
+
+    /// Inside the caller's transaction a second plain read may show the same old snapshot. And where there is only one
+    /// write lock, any plain read forfeits the right to wait for it.
+    async fn attempt_in_transaction<D: Driver<Backend = DB>>(
+        &mut self,
+        session: &mut Session<D>,
+        strategy: Strategy,
+    ) -> Result<(M, T), Error>
+    where
+        B: Body<D, M, T, E>,
+    {
+        if strategy == Strategy::Optimistic && self.failures == 0 && session.locks().has_row_locks() {
+            self.read_and_save(session, None, None).await?.0
+        } else {
+            self.pessimistic(session, None).await
+        }
+    }
+
+    /// Decides how this attempt keeps others out. If that is by queueing in this process, waits for the row's ticket.
+    async fn plan<D: Driver<Backend = DB>>(
+        &mut self,
+        strategy: Strategy,
+        settings: Settings,
+        id: &M::Id,
+    ) -> (Plan, Option<Ticket>)
+    where
+        B: Body<D, M, T, E>,
+    {
+        let table = (M::LAYOUT.table)();
+        let plan = match strategy {
             Strategy::Optimistic => Plan::Optimistic,
             Strategy::Pessimistic => Plan::Lock,
-            // A closure with a connection has a transaction anyway, and a row that it inserts may refer to ours. On
-            // InnoDB two such closures deadlock unless the row is locked first.
-            Strategy::Adaptive if B::EXPOSED => Plan::Lock,
+            // A closure with a connection has a transaction anyway, and a row that it inserts may refer to ours. Two such
+            // closures can deadlock unless the row is locked first.
+            Strategy::Adaptive if B::USES_CONNECTION => Plan::Lock,
             Strategy::Adaptive if self.failures >= OPTIMISTIC_ATTEMPTS || settings.lock_timeout.is_some() => {
                 Plan::Lock
             }
-            Strategy::Adaptive => self.watch.insert(Watch::new((M::LAYOUT.table)(), &id)).plan(),
+            Strategy::Adaptive => self.stats.insert(RowStats::new(table, id)).plan(),
         };
-        let mut turn = None;
-        if plan == Plan::Turn {
-            (turn, row) = (Turn::take::<D>((M::LAYOUT.table)(), &id).await, None);
-            plan = if turn.is_some() { plan } else { Plan::Lock };
+        if plan != Plan::Queue {
+            return (plan, None);
         }
-        let mut queued = false;
-        let result = if plan == Plan::Lock {
-            self.pessimistic(session, Some(&id)).await
-        } else {
-            let row = match row {
-                Some(row) => row,
-                None => self.read(session).await?,
-            };
-            let turn = turn.map(|turn| (turn, Tag::of(&row.row)));
-            let result = self.optimistic(session, row).await;
-            if let (Some((turn, from)), Ok((saved, _))) = (turn, &result) {
-                queued = turn.end(&from, Tag::of(saved));
-            }
-            result
+        let ticket = Ticket::take::<D>(table, id).await;
+        (if ticket.is_some() { Plan::Queue } else { Plan::Lock }, ticket)
+    }
+
+    /// Makes an optimistic attempt on `row`, or on a new read. Beside its result, says whether the ticket spared it a
+    /// collision. The outer error is that of the read.
+    async fn read_and_save<D: Driver<Backend = DB>>(
+        &mut self,
+        session: &mut Session<D>,
+        row: Option<Loaded<M>>,
+        ticket: Option<Ticket>,
+    ) -> Result<(Result<(M, T), Error>, bool), Error>
+    where
+        B: Body<D, M, T, E>,
+    {
+        let row = match row {
+            Some(row) => row,
+            None => self.read(session).await?,
         };
-        if let Some(watch) = &self.watch {
-            let collided = result.as_ref().is_err_and(|error| {
-                matches!(error, Error::Stale { .. } | Error::Conflict(_)) || error.is_sqlite_busy()
-            });
-            watch.record(plan, collided, queued);
-        }
-        result
+        let ticket = ticket.map(|ticket| (ticket, Tag::of(&row.row)));
+        let result = self.optimistic(session, row).await;
+        let has_queued = match (ticket, &result) {
+            (Some((ticket, from)), Ok((saved, _))) => ticket.finish(&from, Tag::of(saved)),
+            _ => false,
+        };
+        Ok((result, has_queued))
     }
 
     /// With `found`, the key of the row that matched the filter earlier.
@@ -189,10 +242,11 @@ impl<'c, M: Model<DB>, B, DB: crate::Backend, T, E> Modify<'c, M, B, DB, T, E> {
         B: Body<D, M, T, E>,
     {
         // Even a plain read waits behind DDL, and only a frame can limit that.
-        let limited = session.retry.settings.lock_timeout.is_some() && DB::DIALECT.family != Family::Sqlite;
-        let (scope, shape) =
-            (if limited { Scope::Atomic } else { Scope::Bare }, Twice { hashes: B::EXPOSED });
-        read::single(M::LAYOUT, scoped!(session, scope, read::plain_as(session, self.which(None), shape))?)
+        let limited =
+            session.retry.settings.lock_timeout.is_some() && session.locks().timeouts != Timeouts::Polled;
+        let (scope, mapper) =
+            (if limited { Scope::Atomic } else { Scope::Bare }, WithOriginal { hashes: B::USES_CONNECTION });
+        read::single(M::LAYOUT, scoped!(session, scope, read::plain_with(session, self.which(None), mapper))?)
     }
 
     async fn pessimistic<D: Driver<Backend = DB>>(
@@ -203,13 +257,13 @@ impl<'c, M: Model<DB>, B, DB: crate::Backend, T, E> Modify<'c, M, B, DB, T, E> {
     where
         B: Body<D, M, T, E>,
     {
-        let scope = if B::EXPOSED { Scope::Exposed { writing: true } } else { Scope::Atomic };
+        let scope = if B::USES_CONNECTION { Scope::Closure { writing: true } } else { Scope::Atomic };
         scoped!(session, scope, async {
-            let shape = Twice { hashes: B::EXPOSED };
-            let rows = read::locked_as(session, self.which(found), Locking::FOR_WRITE, shape).await?;
+            let mapper = WithOriginal { hashes: B::USES_CONNECTION };
+            let rows = read::locked_with(session, self.which(found), Locking::FOR_WRITE, mapper).await?;
             if rows.is_empty() && found.is_some() && matches!(self.target, Locate::Filter(_)) {
                 let moved = "the row stopped matching the filter before it was locked";
-                return Err(cause::database_error(DatabaseErrorKind::SerializationFailure, moved).into());
+                return Err(database_error(DatabaseErrorKind::SerializationFailure, moved).into());
             }
             self.change(session, read::single(M::LAYOUT, rows)?, Guard::Held).await
         })
@@ -224,15 +278,16 @@ impl<'c, M: Model<DB>, B, DB: crate::Backend, T, E> Modify<'c, M, B, DB, T, E> {
         B: Body<D, M, T, E>,
     {
         // Old values are compared under a lock, and only a locking read can be given a short timeout.
-        let locks = B::EXPOSED || M::COMPARE.is_some() || session.retry.settings.lock_timeout.is_some();
-        let scope = if B::EXPOSED {
-            Scope::Exposed { writing: false }
+        let locks =
+            B::USES_CONNECTION || M::COMPARE.is_some() || session.retry.settings.lock_timeout.is_some();
+        let scope = if B::USES_CONNECTION {
+            Scope::Closure { writing: false }
         } else if session.depth()? > 0 || session.retry.settings.lock_timeout.is_some() {
             Scope::Atomic
         } else if locks {
             Scope::Reread
         } else {
-            Write::whole(&M::id_of(&row.row), &row.row, &Tag::of(&row.row)).scope()
+            Write::whole(&M::id_of(&row.row), &row.row, Some(&Tag::of(&row.row))).scope(session.syntax())
         };
         scoped!(session, scope, self.change(session, row, if locks { Guard::Lock } else { Guard::Version }))
     }
@@ -246,26 +301,28 @@ impl<'c, M: Model<DB>, B, DB: crate::Backend, T, E> Modify<'c, M, B, DB, T, E> {
     where
         B: Body<D, M, T, E>,
     {
-        let seal = Seal::of(&row);
-        let output = body::call(&mut self.body, &mut session.driver, &mut row, &mut self.failed).await?;
-        seal.check(&row)?;
-        let fields = changed_fields(&original.row, &row);
+        let protected = Protected::of(&row);
+        let output = body::call(&mut self.body, session, &mut row, &mut self.failed).await?;
+        protected.check(&row)?;
+        let fields = changed_fields(session.backend, &original.row, &row);
         if fields.is_empty() && !self.always_writes {
             return Ok((original.row, output));
         }
         let expected = match guard {
-            Guard::Held if B::EXPOSED => Tag::of(&after_own_writes(session, &original, &fields).await?),
-            Guard::Lock => {
-                lock_unchanged(session, &original, &fields, B::EXPOSED).await?;
-                seal.tag
+            Guard::Held if B::USES_CONNECTION => {
+                Tag::of(&after_own_writes(session, &original, &fields).await?)
             }
-            Guard::Held | Guard::Version => seal.tag,
+            Guard::Lock => {
+                lock_unchanged(session, &original, &fields, B::USES_CONNECTION).await?;
+                protected.tag
+            }
+            Guard::Held | Guard::Version => protected.tag,
         };
-        let mut write = Write::fields(&seal.id, &row, &fields, &expected);
-        if session.depth()? > 0 || DB::DIALECT.family != Family::InnoDb {
-            return Ok((write.run_checked(session).await?, output));
+        let mut write = Write::fields(&protected.id, &row, &fields, Some(&expected));
+        if session.depth()? > 0 || session.syntax().returning != Returning::Nothing {
+            return Ok((write.apply(session).await?, output));
         }
-        let sent = write.save(session).await?.stored(row);
+        let sent = write.apply_whole(session).await?.stored(row);
         Ok((read_back(session, sent).await, output))
     }
 }
@@ -288,9 +345,10 @@ pub(crate) async fn after_own_writes<M: Model<D::Backend>, D: Driver>(
     original: &Original<M>,
     fields: &[usize],
 ) -> Result<M, Error> {
-    let rows = read::fresh_as(session, Which::Key(&M::id_of(&original.row)), Twice { hashes: true }).await?;
+    let rows = read::fresh_with(session, Which::Key(&M::id_of(&original.row)), WithOriginal { hashes: true })
+        .await?;
     let stored = read::single(M::LAYOUT, rows)?.original;
-    match original.first_overwritten(&stored, fields)? {
+    match original.first_overwritten(session.backend, &stored, fields)? {
         Some(field) => Err(Error::WrittenTwice { table: M::LAYOUT.name(), field }),
         None => Ok(stored.row),
     }
@@ -304,18 +362,21 @@ async fn lock_unchanged<M: Model<D::Backend>, D: Driver>(
     hashes: bool,
 ) -> Result<(), Error> {
     let (id, expected) = (M::id_of(&original.row), Tag::of(&original.row));
-    let rows = read::locked_as(session, Which::Key(&id), Locking::FOR_WRITE, Twice { hashes }).await?;
+    let rows =
+        read::locked_with(session, Which::Key(&id), Locking::FOR_WRITE, WithOriginal { hashes }).await?;
     let stored = read::single(M::LAYOUT, rows)?.original;
     let old_values_differ = M::COMPARE.is_some_and(|compare| {
         (0..M::LAYOUT.data.len()).any(|field| (compare.differs)(&original.row, &stored.row, field))
     });
-    if old_values_differ || (hashes && original.first_overwritten(&stored, fields)?.is_some()) {
+    if old_values_differ
+        || (hashes && original.first_overwritten(session.backend, &stored, fields)?.is_some())
+    {
         return Err(read::stale(&expected, &stored.row));
     }
     read::verify(&expected, &stored.row)
 }
 
-/// The stored form of a row that InnoDB has just committed. If another writer has replaced it already, or the read
+/// The stored form of a row that has just been committed without being returned. If another writer has replaced it already, or the read
 /// fails, the write still stands, and we give the row as it was sent.
 async fn read_back<M: Model<D::Backend>, D: Driver>(session: &mut Session<D>, sent: M) -> M {
     match read::plain(session, Which::Key(&M::id_of(&sent))).await.and_then(read::only) {

@@ -1,15 +1,24 @@
 //! Plain and locking reads: the steps that the operations share.
 
 use std::any::type_name;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use crate::dialect::{Backend, Family, whole_millis};
+use super::timed_lock;
+use crate::backend::Backend;
+use crate::backend::locks::{Timeouts, Wait};
 use crate::driver::Driver;
+use crate::driver::rows::{Numbered, RowMapper};
+use crate::model::Versioned;
 use crate::model::layout::Layout;
-use crate::model::{Numbered, Shape};
+use crate::model::lock::{LockMode, Locking};
+use crate::model::values::{Clause, Model};
 use crate::session::Session;
-use crate::sql::{ByText, Clause, Find, Sql, batch, row, text_of};
-use crate::{Error, Model, Tag, Versioned, observe};
+use crate::sql::syntax::{GeneratedKey, Render};
+use crate::sql::{ByText, Find, Sql, list};
+use crate::types::error::Error;
+use crate::types::observe;
+use crate::types::settings::whole_millis;
+use crate::types::tag::Tag;
 
 /// The rows that a SELECT is after.
 pub(crate) enum Which<'a, 'c, M: Versioned, DB> {
@@ -26,8 +35,8 @@ pub(crate) enum Which<'a, 'c, M: Versioned, DB> {
     },
     /// Each numbered with its position in the list.
     List(&'a [&'a M::Id]),
-    /// The row that InnoDB has just inserted under this key, of which it has generated a part.
-    Generated(&'a M::Id),
+    /// The row that was just inserted under this key, of which the database has generated a part.
+    Generated(&'a M::Id, &'static GeneratedKey),
 }
 
 impl<'a, M: Versioned, DB> Which<'a, '_, M, DB> {
@@ -36,52 +45,31 @@ impl<'a, M: Versioned, DB> Which<'a, '_, M, DB> {
         if let [id] = ids { Self::Key(id) } else { Self::List(ids) }
     }
 
-    fn shape(&self) -> Numbered {
+    fn numbering(&self) -> Numbered {
         Numbered(matches!(self, Self::KeyTested(..) | Self::List(_)))
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Mode {
-    Exclusive,
-    NoKey,
-    Shared,
+/// How a SELECT locks its rows, and for how long it may run.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Form {
+    pub lock: Option<(LockMode, Wait)>,
+    pub limit: Option<Duration>,
 }
 
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Locking {
-    pub mode: Mode,
-    pub skip_locked: bool,
-}
-
-impl Locking {
-    pub const EXCLUSIVE: Self = Self { mode: Mode::Exclusive, skip_locked: false };
-    /// The lock that an UPDATE takes. PostgreSQL strengthens it by itself if a unique column then changes.
-    pub const FOR_WRITE: Self = Self { mode: Mode::NoKey, skip_locked: false };
-}
-
-/// What a SELECT has around its rows.
-struct Form {
-    limit: Option<Duration>,
-    lock: &'static str,
-    wait: &'static str,
-}
-
-impl Form {
-    const fn new(lock: &'static str, wait: &'static str) -> Self {
-        Self { limit: None, lock, wait }
-    }
-}
-
-fn statement<'a, M: Model<DB>, DB: Backend>(which: &'a Which<M, DB>, form: Form) -> Sql<'a, DB> {
+fn statement<'a, M: Model<DB>, DB: Backend>(
+    backend: &DB,
+    which: &'a Which<M, DB>,
+    form: Form,
+) -> Sql<'a, DB> {
     let layout = M::LAYOUT;
-    let mut sql = Sql::new();
+    let mut sql = Sql::read();
     if let Some(limit) = form.limit {
         sql.vary((type_name::<(M, Form)>(), whole_millis(limit)));
     }
     match matches!(which, Which::List(_)) {
         false if form.limit.is_none() => sql.text("SELECT "),
-        joins => sql.text((DB::DIALECT.opening)("SELECT", joins, form.limit)),
+        joins => sql.text((backend.syntax().select)(joins, form.limit)),
     };
     sql.node(M::selection());
     match which {
@@ -101,31 +89,34 @@ fn statement<'a, M: Model<DB>, DB: Backend>(which: &'a Which<M, DB>, form: Form)
             };
             sql.list(*limit, "", |sql, limit| sql.text(" LIMIT ").node(DB::bind_integer(limit)))
         }
-        Which::List(ids) => batch::select::<M, DB>(&mut sql, ids),
-        Which::Generated(id) => {
-            sql.text(" FROM ").table(layout).text(" WHERE LAST_INSERT_ID() > 0");
+        Which::List(ids) => list::select::<M, DB>(backend, &mut sql, ids),
+        Which::Generated(id, generated) => {
+            sql.text(" FROM ").table(layout).text(" WHERE ").text(generated.value).text(" > 0");
             sql.list(layout.keys.iter().enumerate(), "", |sql, (index, key)| {
                 sql.text(" AND ").name(key.name).text(" = ");
-                if key.generated { sql.text("LAST_INSERT_ID()") } else { sql.node(M::key_value(id, index)) }
+                if key.generated { sql.text(generated.value) } else { sql.node(M::key_value(id, index)) }
             })
         }
     };
-    sql.text(form.lock).text(form.wait);
+    if let Some((mode, wait)) = form.lock {
+        sql.list((backend.dialect().locks().clause)(mode, wait), "", Sql::text);
+    }
     sql
 }
 
-async fn select<M: Model<D::Backend>, D: Driver, S: Shape<M>>(
+pub(super) async fn select<M: Model<D::Backend>, D: Driver, S: RowMapper<M>>(
     session: &mut Session<D>,
     which: &mut Which<'_, '_, M, D::Backend>,
     form: Form,
-    shape: S,
+    mapper: S,
 ) -> Result<Vec<S::Output>, Error> {
-    let rows = if matches!(which, Which::Key(_)) && form.lock.is_empty() {
-        M::fetch_as::<D, Find<M>, S>(&mut session.driver, statement(which, form), shape)
+    let backend = session.backend;
+    let has_clause = form.lock.is_some() && session.locks().has_row_locks();
+    Ok(if matches!(which, Which::Key(_)) && !has_clause {
+        session.fetch::<M, Find<M>, S>(statement(backend, which, form), mapper).await?
     } else {
-        M::fetch_as::<D, ByText, S>(&mut session.driver, statement(which, form), shape)
-    };
-    Ok(rows.get().await?)
+        session.fetch::<M, ByText, S>(statement(backend, which, form), mapper).await?
+    })
 }
 
 /// Reads without a lock.
@@ -133,133 +124,80 @@ pub(crate) async fn plain<M: Model<D::Backend>, D: Driver>(
     session: &mut Session<D>,
     which: Which<'_, '_, M, D::Backend>,
 ) -> Result<Vec<(M, usize)>, Error> {
-    let shape = which.shape();
-    plain_as(session, which, shape).await
+    let mapper = which.numbering();
+    plain_with(session, which, mapper).await
 }
 
-pub(crate) async fn plain_as<M: Model<D::Backend>, D: Driver, S: Shape<M>>(
+pub(crate) async fn plain_with<M: Model<D::Backend>, D: Driver, S: RowMapper<M>>(
     session: &mut Session<D>,
     mut which: Which<'_, '_, M, D::Backend>,
-    shape: S,
+    mapper: S,
 ) -> Result<Vec<S::Output>, Error> {
-    select(session, &mut which, Form::new("", ""), shape).await
+    select(session, &mut which, Form::default(), mapper).await
 }
 
-/// Reads rows that we have just written or tried to. Inside an InnoDB transaction this must be a locking read:
-/// a plain one would show an old snapshot, or fix the snapshot for the caller's later reads.
+/// Reads rows that we have just written or tried to. Where plain reads lag, one inside a transaction would show
+/// an old snapshot, or fix the snapshot for the caller's later reads. There this is a locking read.
 pub(crate) async fn fresh<M: Model<D::Backend>, D: Driver>(
     session: &mut Session<D>,
     which: Which<'_, '_, M, D::Backend>,
 ) -> Result<Vec<(M, usize)>, Error> {
-    let shape = which.shape();
-    fresh_as(session, which, shape).await
+    let mapper = which.numbering();
+    fresh_with(session, which, mapper).await
 }
 
-pub(crate) async fn fresh_as<M: Model<D::Backend>, D: Driver, S: Shape<M>>(
+pub(crate) async fn fresh_with<M: Model<D::Backend>, D: Driver, S: RowMapper<M>>(
     session: &mut Session<D>,
     mut which: Which<'_, '_, M, D::Backend>,
-    shape: S,
+    mapper: S,
 ) -> Result<Vec<S::Output>, Error> {
-    let locks = Session::<D>::FAMILY == Family::InnoDb && session.depth()? > 0;
-    let lock = if locks { Session::<D>::DIALECT.lock_exclusive } else { "" };
-    select(session, &mut which, Form::new(lock, ""), shape).await
+    let locks = session.locks().plain_reads_lag && session.depth()? > 0;
+    let lock = locks.then_some((LockMode::Exclusive, Wait::Queue));
+    select(session, &mut which, Form { lock, limit: None }, mapper).await
 }
 
-/// Reads with a lock, within the session's lock timeout. On PostgreSQL it is the frame that sets that timeout, so a
-/// caller that has one must open a frame.
+/// Reads with a lock, within the session's lock timeout. Where timeouts are per transaction it is the frame that sets
+/// one, so a caller that has a timeout must open a frame.
 pub(crate) async fn locked<M: Model<D::Backend>, D: Driver>(
     session: &mut Session<D>,
     which: Which<'_, '_, M, D::Backend>,
     locking: Locking,
 ) -> Result<Vec<(M, usize)>, Error> {
-    let shape = which.shape();
-    locked_as(session, which, locking, shape).await
+    let mapper = which.numbering();
+    locked_with(session, which, locking, mapper).await
 }
 
-pub(crate) async fn locked_as<M: Model<D::Backend>, D: Driver, S: Shape<M> + Copy>(
+pub(crate) async fn locked_with<M: Model<D::Backend>, D: Driver, S: RowMapper<M> + Copy>(
     session: &mut Session<D>,
     mut which: Which<'_, '_, M, D::Backend>,
     locking: Locking,
-    shape: S,
+    mapper: S,
 ) -> Result<Vec<S::Output>, Error> {
     let _wait = observe::LockWait::start(session.table);
-    let (dialect, timeout) = (Session::<D>::DIALECT, session.lock_timeout());
-    let lock = match locking.mode {
-        Mode::Exclusive => dialect.lock_exclusive,
-        Mode::NoKey => dialect.lock_no_key,
-        Mode::Shared => dialect.lock_shared,
+    let timeout = session.lock_timeout();
+    let wait = match timeout {
+        _ if locking.skip_locked => Wait::Skip,
+        Some(Duration::ZERO) => Wait::Fail,
+        _ => Wait::Queue,
     };
-    let mut wait = match timeout {
-        _ if dialect.family == Family::Sqlite => "",
-        _ if locking.skip_locked => " SKIP LOCKED",
-        Some(Duration::ZERO) => " NOWAIT",
-        _ => "",
-    };
-    if dialect.family == Family::Sqlite && !session.writing {
-        session.execute::<ByText>(row::take_write_lock(M::LAYOUT)).await?;
-        session.retry.end_busy_wait();
-    }
-    if let (Some(timeout), Family::InnoDb) = (timeout, dialect.family) {
-        let start = Instant::now();
-        open_table(session, M::LAYOUT, lock, timeout).await?;
-        // The server's own limit can end a wait early, and ours can end a statement that never waited. So the
-        // wait goes on while there is time, and the last try does not wait.
-        let mut left = timeout;
-        while wait.is_empty() {
-            match select(session, &mut which, Form { limit: Some(left), lock, wait }, shape).await {
-                Err(error) => pass_lock_timeout(session, error).await.map(drop)?,
-                rows => return rows,
-            }
-            left = timeout.saturating_sub(start.elapsed());
-            wait = if left.is_zero() { " NOWAIT" } else { "" };
+    session.take_write_lock(M::LAYOUT).await?;
+    match timeout.filter(|_| session.locks().timeouts == Timeouts::PerConnection) {
+        Some(timeout) => {
+            timed_lock::select_within(session, &mut which, locking.mode, wait, timeout, mapper).await
         }
-    }
-    select(session, &mut which, Form::new(lock, wait), shape).await
-}
-
-/// Takes InnoDB's lock on a table's definition within `timeout`. Behind DDL, preparing a statement waits for that
-/// lock whatever limit the statement carries, so this one is sent as text.
-async fn open_table<D: Driver>(
-    session: &mut Session<D>,
-    layout: &Layout,
-    lock: &'static str,
-    timeout: Duration,
-) -> Result<(), Error> {
-    // A busy server can run out of time without having waited, so a short timeout gets a few tries of this length.
-    const SHORTEST_TRY: Duration = Duration::from_millis(30);
-    const FEWEST_TRIES: u32 = 3;
-    let (start, mut tries) = (Instant::now(), 0);
-    loop {
-        let limit = timeout.saturating_sub(start.elapsed()).max(SHORTEST_TRY);
-        let script = {
-            let mut sql =
-                Sql::<D::Backend>::from_text((Session::<D>::DIALECT.opening)("SELECT", false, Some(limit)));
-            text_of(sql.text("1 FROM ").table(layout).text(" LIMIT 0").text(lock))?
-        };
-        let Err(error) = session.driver.script(&script).get().await else { return Ok(()) };
-        let error = pass_lock_timeout(session, error.into()).await?;
-        tries += 1;
-        if tries >= FEWEST_TRIES && start.elapsed() >= timeout {
-            return Err(error);
+        None => {
+            select(session, &mut which, Form { lock: Some((locking.mode, wait)), limit: None }, mapper).await
         }
     }
 }
 
-/// Gives `Ok` if InnoDB has only ended a wait for a lock, so that the statement can be tried again.
-async fn pass_lock_timeout<D: Driver>(session: &mut Session<D>, error: Error) -> Result<Error, Error> {
-    match session.diagnose(error).await {
-        error @ Error::LockUnavailable(_) if session.survived() => Ok(error),
-        error => Err(error),
-    }
-}
-
-/// Before a write that InnoDB could limit only in whole seconds, locks its row within the timeout of the transaction
-/// around the call.
+/// Where the database limits a write's wait only in whole seconds, first locks its row within the timeout of the
+/// transaction around the call.
 pub(crate) async fn lock_in_time<M: Model<D::Backend>, D: Driver>(
     session: &mut Session<D>,
     id: &M::Id,
 ) -> Result<(), Error> {
-    if Session::<D>::FAMILY == Family::InnoDb && session.enclosing_timeout.is_some() {
+    if session.is_in_timed_transaction() && session.locks().timeouts == Timeouts::PerConnection {
         locked::<M, D>(session, Which::Key(id), Locking::FOR_WRITE).await?;
     }
     Ok(())
@@ -272,7 +210,7 @@ pub(crate) async fn locked_list<M: Model<D::Backend>, D: Driver>(
     locking: Locking,
 ) -> Result<Vec<Option<M>>, Error> {
     let mut rows = Vec::with_capacity(ids.len());
-    for chunk in ids.chunks(batch::chunk_rows::<D::Backend>(M::LAYOUT.keys.len())) {
+    for chunk in ids.chunks(list::chunk_rows(session.backend, M::LAYOUT.keys.len())) {
         place(&mut rows, chunk.len(), locked(session, Which::each(chunk), locking).await?);
     }
     Ok(rows)
@@ -292,7 +230,7 @@ pub(crate) fn only<M: Versioned>(rows: Vec<(M, usize)>) -> Result<M, Error> {
     single(M::LAYOUT, rows).map(|(row, _)| row)
 }
 
-/// As [`only`], for rows in any shape.
+/// As [`only`], for rows of any type.
 pub(crate) fn single<T>(layout: &Layout, mut rows: Vec<T>) -> Result<T, Error> {
     match rows.pop() {
         None => Err(Error::not_found(layout.name())),
@@ -301,8 +239,9 @@ pub(crate) fn single<T>(layout: &Layout, mut rows: Vec<T>) -> Result<T, Error> {
     }
 }
 
+/// The error for a row that is not at the `expected` versions. It shows the same ones of the stored row, or else all.
 pub(crate) fn stale<M: Versioned>(expected: &Tag, stored: &M) -> Error {
-    let slots = if expected.is_empty() { u64::MAX } else { expected.slots() };
+    let slots = expected.slots().or(M::LAYOUT.all_slots());
     Error::stale(M::LAYOUT.name(), expected.clone(), Tag::of(stored).only(slots)).about(&M::id_of(stored))
 }
 
@@ -314,10 +253,10 @@ pub(crate) fn verify<M: Versioned>(expected: &Tag, stored: &M) -> Result<(), Err
 pub(crate) async fn explain_miss<M: Model<D::Backend>, D: Driver>(
     session: &mut Session<D>,
     id: &M::Id,
-    expected: &Tag,
+    expected: Option<&Tag>,
 ) -> Error {
     fresh::<M, D>(session, Which::Key(id))
         .await
         .and_then(only)
-        .map_or_else(|error| error, |row| stale(expected, &row))
+        .map_or_else(|error| error, |row| stale(&expected.cloned().unwrap_or_default(), &row))
 }

@@ -2,45 +2,53 @@
 
 use diesel::result::{DatabaseErrorKind, Error as DieselError};
 
-use super::read::{self, Locking, Which};
-use crate::dialect::{Backend, Family, OVERFLOW_MARK};
+use super::read::{self, Which};
+use crate::backend::Backend;
 use crate::driver::Driver;
+use crate::driver::rows::Numbered;
+use crate::model::Versioned;
 use crate::model::layout::Layout;
-use crate::session::{Progress, Scope, Session};
+use crate::model::lock::Locking;
+use crate::model::values::{Clause, Model};
+use crate::session::Session;
+use crate::session::frame::Scope;
 use crate::sql::row::{self, Set};
-use crate::sql::{ByText, Clause, Save, Sql};
-use crate::{Error, Model, Tag, Versioned};
+use crate::sql::syntax::{OVERFLOW_MARK, Returning, Syntax};
+use crate::sql::{ByText, Save, Sql};
+use crate::types::error::Error;
+use crate::types::slots::Slots;
+use crate::types::tag::Tag;
 
 pub(crate) struct Write<'a, 'c, M: Versioned, DB> {
     pub id: &'a M::Id,
     pub set: Set<'a, 'c, M, DB>,
-    /// The versions that the row must have.
-    pub expected: &'a Tag,
+    /// The versions that the row must have, or `None` if any will do.
+    pub expected: Option<&'a Tag>,
     /// The versions to advance.
-    pub advance: u64,
+    pub advance: Slots,
     pub condition: Option<&'a mut Clause<'c, DB>>,
-    /// InnoDB's `ON UPDATE` columns that must not move.
+    /// The `ON UPDATE` columns that must not move.
     pub kept: &'a [String],
 }
 
 /// A write that matched its row.
-pub(crate) enum Sent<M> {
+pub(crate) enum Written<M> {
     Returned(M),
-    /// The backend returns nothing. These are the versions that were written.
+    /// The row was not read. These are the versions that were written.
     Counted(Tag),
 }
 
-/// Whether `expected` can be checked in SQL. SQLite compares timestamps as text, and one time has many spellings.
-pub(crate) fn comparable<DB: Backend>(layout: &Layout, expected: u64) -> bool {
-    DB::DIALECT.family != Family::Sqlite || expected & layout.computed_slots() == 0
+/// Whether these versions can be checked in SQL.
+pub(crate) fn comparable(syntax: &Syntax, layout: &Layout, versions: Slots) -> bool {
+    syntax.compares_timestamps || !versions.overlaps(layout.computed_slots())
 }
 
 /// Whether a row that was written whole must be read back to show what the database made of it.
-pub(crate) fn rereads<DB: Backend>(layout: &Layout) -> bool {
-    match DB::DIALECT.family {
-        Family::Sqlite => true,
-        Family::Postgres => false,
-        Family::InnoDb => !layout.is_predictable(),
+pub(crate) fn rereads(syntax: &Syntax, layout: &Layout) -> bool {
+    match syntax.returning {
+        Returning::BeforeTriggers => true,
+        Returning::Stored => false,
+        Returning::Nothing => !layout.is_predictable(),
     }
 }
 
@@ -57,148 +65,150 @@ pub(crate) fn name_overflow(layout: &Layout, error: DieselError) -> Error {
 }
 
 impl<'a, 'c, M: Model<DB>, DB: Backend> Write<'a, 'c, M, DB> {
-    pub fn new(id: &'a M::Id, set: Set<'a, 'c, M, DB>, expected: &'a Tag, advance: u64) -> Self {
+    pub fn new(id: &'a M::Id, set: Set<'a, 'c, M, DB>, expected: Option<&'a Tag>, advance: Slots) -> Self {
         Self { id, set, expected, advance, condition: None, kept: &[] }
     }
 
-    pub fn whole(id: &'a M::Id, row: &'a M, expected: &'a Tag) -> Self {
+    pub fn whole(id: &'a M::Id, row: &'a M, expected: Option<&'a Tag>) -> Self {
         Self::new(id, Set::Row(row), expected, M::LAYOUT.all_slots())
     }
 
     /// Writes some data fields, and advances every version.
-    pub fn fields(id: &'a M::Id, row: &'a M, fields: &'a [usize], expected: &'a Tag) -> Self {
+    pub fn fields(id: &'a M::Id, row: &'a M, fields: &'a [usize], expected: Option<&'a Tag>) -> Self {
         let set = if fields.len() == M::LAYOUT.data.len() { Set::Row(row) } else { Set::Fields(row, fields) };
         Self::new(id, set, expected, M::LAYOUT.all_slots())
     }
 
     /// The least that this write must run in.
-    pub fn scope(&self) -> Scope {
-        let returns = DB::DIALECT.family == Family::Postgres;
-        let whole = matches!(self.set, Set::Row(_)) && !self.expected.is_empty();
-        let alone = !self.reads_first() && (returns || (whole && !rereads::<DB>(M::LAYOUT)));
-        if alone { Scope::Bare } else { Scope::Reread }
-    }
-
-    /// Whether the row must be locked and read first, to compare a version or to compute the next.
-    fn reads_first(&self) -> bool {
-        let known = self.expected.slots();
-        self.advance & !known & M::LAYOUT.computed_slots() != 0 || !comparable::<DB>(M::LAYOUT, known)
-    }
-
-    fn statement(&self, checked: &Tag, next: &Tag) -> Sql<'_, DB> {
-        let mut sql = row::update(&self.set, self.advance, next);
-        sql.keep(M::LAYOUT, self.kept).where_key::<M>(self.id).and_versions::<M>(checked);
-        if let Some(condition) = &self.condition {
-            sql.and(&***condition);
-        }
-        if DB::DIALECT.family == Family::Postgres {
-            sql.returning::<M>();
-        }
-        sql
-    }
-
-    /// Writes, and gives `None` if no row matched.
-    pub async fn send<D: Driver<Backend = DB>>(
-        &mut self,
-        session: &mut Session<D>,
-    ) -> Result<Option<Sent<M>>, Error> {
-        let layout = M::LAYOUT;
-        if !layout.holds(self.expected) {
-            return Ok(None);
-        }
-        if self.reads_first() {
-            let stored = read::locked::<M, D>(session, Which::Key(self.id), Locking::FOR_WRITE).await?.pop();
-            let Some((stored, _)) = stored.filter(|(stored, _)| self.expected.matches(stored)) else {
-                return Ok(None);
-            };
-            let next = layout.next(&Tag::of(&stored), self.advance)?;
-            return self.transmit(session, &Tag::default(), next).await;
-        }
-        read::lock_in_time::<M, D>(session, self.id).await?;
-        match layout.next(self.expected, self.advance) {
-            Ok(next) => self.transmit(session, self.expected, next).await,
-            // A client may claim the maximum for a row that is nowhere near it.
-            Err(overflow) => {
-                let stored = read::fresh::<M, D>(session, Which::Key(self.id)).await?.pop();
-                if stored.is_some_and(|(stored, _)| self.expected.matches(&stored)) {
-                    Err(overflow)
-                } else {
-                    Ok(None)
-                }
-            }
-        }
-    }
-
-    /// Runs the statement with these versions to check and to write.
-    pub async fn transmit<D: Driver<Backend = DB>>(
-        &mut self,
-        session: &mut Session<D>,
-        checked: &Tag,
-        next: Tag,
-    ) -> Result<Option<Sent<M>>, Error> {
-        let all = M::LAYOUT.all_slots();
-        let fixed = matches!(self.set, Set::Row(_))
-            && self.condition.is_none()
-            && self.kept.is_empty()
-            && checked.slots() == all;
-        session.progress = Progress::Sent;
-        let sent = if DB::DIALECT.family == Family::Postgres {
-            let rows = match fixed {
-                true => M::fetch::<D, Save<M>>(&mut session.driver, self.statement(checked, &next), false),
-                false => M::fetch::<D, ByText>(&mut session.driver, self.statement(checked, &next), false),
-            };
-            rows.get().await.map(|mut rows| rows.pop().map(|(row, _)| Sent::Returned(row)))
-        } else {
-            let count = match fixed {
-                true => session.execute::<Save<M>>(self.statement(checked, &next)).await,
-                false => session.execute::<ByText>(self.statement(checked, &next)).await,
-            };
-            count.map(|count| (count > 0).then_some(Sent::Counted(next)))
-        };
-        let sent = sent.map_err(|error| name_overflow(M::LAYOUT, error))?;
-        session.progress = if sent.is_some() { Progress::Applied } else { Progress::Unwritten };
-        Ok(sent)
+    pub fn scope(&self, syntax: &Syntax) -> Scope {
+        let is_whole = matches!(self.set, Set::Row(_)) && !self.expected_slots().is_empty();
+        let needs_no_read_back =
+            syntax.returning == Returning::Stored || (is_whole && !rereads(syntax, M::LAYOUT));
+        if needs_no_read_back && !self.reads_first(syntax) { Scope::Bare } else { Scope::Reread }
     }
 
     /// Writes, and gives the stored row, or `None` if no row matched.
-    pub async fn run<D: Driver<Backend = DB>>(
+    pub async fn try_apply<D: Driver<Backend = DB>>(
         &mut self,
         session: &mut Session<D>,
     ) -> Result<Option<M>, Error> {
-        Ok(match self.send(session).await? {
+        Ok(match self.check_and_execute(session).await? {
             None => None,
-            Some(Sent::Returned(row)) => Some(row),
-            Some(Sent::Counted(_)) => Some(read::only(read::fresh(session, Which::Key(self.id)).await?)?),
+            Some(Written::Returned(row)) => Some(row),
+            Some(Written::Counted(_)) => Some(read::only(read::fresh(session, Which::Key(self.id)).await?)?),
         })
     }
 
-    /// As `run`, where a miss means that the row is stale or gone.
-    pub async fn run_checked<D: Driver<Backend = DB>>(
-        &mut self,
-        session: &mut Session<D>,
-    ) -> Result<M, Error> {
-        match self.run(session).await? {
+    /// As `try_apply`, where a miss means that the row is stale or gone.
+    pub async fn apply<D: Driver<Backend = DB>>(&mut self, session: &mut Session<D>) -> Result<M, Error> {
+        match self.try_apply(session).await? {
             Some(row) => Ok(row),
             None => Err(read::explain_miss::<M, D>(session, self.id, self.expected).await),
         }
     }
 
-    /// As `run_checked` for a whole row, which is read back only if it may differ from what was sent.
-    pub async fn save<D: Driver<Backend = DB>>(
+    /// As `apply` for a caller who has the whole row, which is read back only if it may differ from what was sent.
+    pub async fn apply_whole<D: Driver<Backend = DB>>(
         &mut self,
         session: &mut Session<D>,
-    ) -> Result<Sent<M>, Error> {
-        if rereads::<DB>(M::LAYOUT) {
-            return self.run_checked(session).await.map(Sent::Returned);
+    ) -> Result<Written<M>, Error> {
+        if rereads(session.syntax(), M::LAYOUT) {
+            return self.apply(session).await.map(Written::Returned);
         }
-        match self.send(session).await? {
-            Some(sent) => Ok(sent),
+        match self.check_and_execute(session).await? {
+            Some(written) => Ok(written),
             None => Err(read::explain_miss::<M, D>(session, self.id, self.expected).await),
         }
     }
+
+    /// Runs the UPDATE and nothing else, with these versions to check and to write. Gives `None` if no row matched.
+    pub async fn execute<D: Driver<Backend = DB>>(
+        &mut self,
+        session: &mut Session<D>,
+        checked: Option<&Tag>,
+        next: Tag,
+    ) -> Result<Option<Written<M>>, Error> {
+        let backend = session.backend;
+        let is_plain_save = matches!(self.set, Set::Row(_))
+            && self.condition.is_none()
+            && self.kept.is_empty()
+            && checked.map_or(Slots::NONE, Tag::slots) == M::LAYOUT.all_slots();
+        let written = if session.syntax().returning == Returning::Stored {
+            let rows = match is_plain_save {
+                true => {
+                    session
+                        .fetch::<M, Save<M>, _>(self.statement(backend, checked, &next), Numbered(false))
+                        .await
+                }
+                false => {
+                    session
+                        .fetch::<M, ByText, _>(self.statement(backend, checked, &next), Numbered(false))
+                        .await
+                }
+            };
+            rows.map(|mut rows| rows.pop().map(|(row, _)| Written::Returned(row)))
+        } else {
+            let count = match is_plain_save {
+                true => session.execute::<Save<M>>(self.statement(backend, checked, &next)).await,
+                false => session.execute::<ByText>(self.statement(backend, checked, &next)).await,
+            };
+            count.map(|count| (count > 0).then_some(Written::Counted(next)))
+        };
+        written.map_err(|error| name_overflow(M::LAYOUT, error))
+    }
+
+    /// Works out the next versions, and has the expected ones checked by the UPDATE or else under a lock.
+    async fn check_and_execute<D: Driver<Backend = DB>>(
+        &mut self,
+        session: &mut Session<D>,
+    ) -> Result<Option<Written<M>>, Error> {
+        let (layout, expected) = (M::LAYOUT, self.expected);
+        let is_expected = |(stored, _): &(M, usize)| expected.is_none_or(|tag| tag.matches(stored));
+        if expected.is_some_and(|tag| !layout.holds(tag)) {
+            return Ok(None);
+        }
+        if self.reads_first(session.syntax()) {
+            let stored = read::locked::<M, D>(session, Which::Key(self.id), Locking::FOR_WRITE).await?.pop();
+            let Some((stored, _)) = stored.filter(is_expected) else { return Ok(None) };
+            let next = layout.next(&Tag::of(&stored), self.advance)?;
+            return self.execute(session, None, next).await;
+        }
+        read::lock_in_time::<M, D>(session, self.id).await?;
+        match expected.map(|tag| layout.next(tag, self.advance)).transpose() {
+            Ok(next) => self.execute(session, expected, next.unwrap_or_default()).await,
+            // A client may claim the maximum for a row that is nowhere near it.
+            Err(overflow) => {
+                let stored = read::fresh::<M, D>(session, Which::Key(self.id)).await?.pop();
+                if stored.as_ref().is_some_and(is_expected) { Err(overflow) } else { Ok(None) }
+            }
+        }
+    }
+
+    fn expected_slots(&self) -> Slots {
+        self.expected.map_or(Slots::NONE, Tag::slots)
+    }
+
+    /// Whether the row must be locked and read first, to compare a version or to compute the next.
+    fn reads_first(&self, syntax: &Syntax) -> bool {
+        let known = self.expected_slots();
+        self.advance.without(known).overlaps(M::LAYOUT.computed_slots())
+            || !comparable(syntax, M::LAYOUT, known)
+    }
+
+    fn statement(&self, backend: &DB, checked: Option<&Tag>, next: &Tag) -> Sql<'_, DB> {
+        let mut sql = row::update(backend, &self.set, self.advance, next);
+        sql.keep(M::LAYOUT, self.kept).where_key::<M>(self.id).and_versions::<M>(checked);
+        if let Some(condition) = &self.condition {
+            sql.and(&***condition);
+        }
+        if backend.dialect().syntax().returning == Returning::Stored {
+            sql.returning::<M>();
+        }
+        sql
+    }
 }
 
-impl<M: Versioned> Sent<M> {
+impl<M: Versioned> Written<M> {
     /// The stored row, given the one that was sent.
     pub fn stored(self, mut sent: M) -> M {
         match self {

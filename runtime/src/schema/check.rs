@@ -1,14 +1,20 @@
 //! Decides what is wrong with a table.
 
-use super::catalog::{self, Catalog, Column, Trigger};
 use super::folding::Rules;
 use super::{Finding, Problem, Report, fixes, maintained};
-use crate::dialect::Family;
+use crate::backend::Dialect;
+use crate::backend::catalog::{self, Column, Hazard, Index, Trigger};
+use crate::backend::ddl::plan::{Plan, VersionPlan};
+use crate::backend::ddl::triggers::Event;
 use crate::driver::Driver;
-use crate::migration::{Event, Plan, VersionPlan};
-use crate::model::layout::{EMBEDDED, Layout};
-use crate::session::{Scope, Session, retried};
-use crate::{Advance, Error, Model};
+use crate::driver::rows::Strings;
+use crate::model::layout::{Layout, TableName};
+use crate::model::values::Model;
+use crate::session::frame::Scope;
+use crate::session::{Session, retried};
+use crate::sql::Sql;
+use crate::types::error::Error;
+use crate::types::version::Advance;
 
 /// Above this, JavaScript clients would round a version.
 const CEILING: i128 = 1 << 53;
@@ -19,19 +25,18 @@ pub(super) async fn check<M: Model<D::Backend>, D: Driver>(
 ) -> Result<Report, Error> {
     let layout = M::LAYOUT;
     retried!(session, Scope::Bare, async {
-        let catalog = Catalog::read(session, layout).await?;
-        let mut check = Check::new(Session::<D>::FAMILY, layout, &catalog);
+        let catalog = Description::read(session, (layout.table)()).await?;
+        let mut check = Check::new(session.dialect(), layout, &catalog);
         let mut unfoldable = Vec::new();
-        check.connection();
+        check.settings();
         if catalog.columns.is_empty() {
             check.note(Problem::MissingTable, None);
         } else {
             check.table(&lookups);
             for slot in 0..layout.versions.len() {
-                let name = layout.versions[slot].name;
-                if let Some(limit) = check.version(slot)
-                    && catalog::exceeds(session, layout, name, limit).await?
-                {
+                let Some(limit) = check.version(slot) else { continue };
+                let is_exhausted = exceeds(session, layout, layout.versions[slot].name, limit).await?;
+                if is_exhausted {
                     check.exhausted(slot, limit);
                 }
             }
@@ -42,9 +47,49 @@ pub(super) async fn check<M: Model<D::Backend>, D: Driver>(
     })
 }
 
+/// What the catalog says about the model's table.
+struct Description {
+    columns: Vec<Column>,
+    indexes: Vec<Index>,
+    triggers: Vec<Trigger>,
+    hazards: Vec<Hazard>,
+}
+
+impl Description {
+    async fn read<D: Driver>(session: &mut Session<D>, table: TableName<'_>) -> Result<Self, Error> {
+        let (dialect, in_transaction) = (session.dialect(), session.depth()? > 0);
+        let conn = &mut session.executor();
+        Ok(Self {
+            columns: catalog::columns(dialect, conn, table).await?,
+            indexes: catalog::indexes(dialect, conn, table).await?,
+            triggers: catalog::triggers(dialect, conn, table).await?,
+            hazards: dialect.hazards(conn, table, in_transaction).get().await?,
+        })
+    }
+}
+
+/// Whether some row has more than `limit` in a column.
+async fn exceeds<D: Driver>(
+    session: &mut Session<D>,
+    layout: &Layout,
+    column: &'static str,
+    limit: i128,
+) -> Result<bool, Error> {
+    let rows = {
+        let mut sql = Sql::read();
+        sql.text("SELECT 'yes' FROM ")
+            .table(layout)
+            .text(" WHERE ")
+            .name(column)
+            .text(format!(" > {limit} LIMIT 1"));
+        session.load(sql, Strings)
+    };
+    Ok(!rows.await?.is_empty())
+}
+
 struct Check<'a> {
     layout: &'static Layout,
-    catalog: &'a Catalog,
+    catalog: &'a Description,
     /// The model's columns, which an installed trigger must know.
     model: Plan,
     /// The same with the table's other columns, to make new triggers from.
@@ -53,14 +98,14 @@ struct Check<'a> {
 }
 
 impl<'a> Check<'a> {
-    fn new(family: Family, layout: &'static Layout, catalog: &'a Catalog) -> Self {
-        let [model, plan] = [(); 2].map(|()| plan_of(family, layout, catalog));
+    fn new(dialect: &'static dyn Dialect, layout: &'static Layout, catalog: &'a Description) -> Self {
+        let [model, plan] = [(); 2].map(|()| plan_of(dialect, layout, catalog));
         let mut check = Self { layout, catalog, model, plan, findings: Vec::new() };
         // `skip_update` does not decide this: another program may write such a column.
         for column in catalog.columns.iter().filter(|column| !column.computed) {
             if !check.is_maintained(column) {
                 check.plan.guard_the_rest([column.name.as_str()].into_iter());
-            } else if !check.plan.columns().any(|known| family.same_name(known, &column.name)) {
+            } else if !check.plan.columns().any(|known| check.plan.same_name(known, &column.name)) {
                 check.plan.skipped.push(column.name.clone());
             }
         }
@@ -72,13 +117,20 @@ impl<'a> Check<'a> {
     }
 
     fn column(&self, name: &str) -> Option<&'a Column> {
-        find(self.plan.family, self.catalog, name)
+        find(self.plan.dialect, self.catalog, name)
     }
 
     fn is_maintained(&self, column: &Column) -> bool {
         let mut triggers = self.catalog.triggers.iter().filter(|it| it.enabled && it.can_maintain);
         column.computed
-            || triggers.any(|it| maintained::sets(&it.body, &self.plan.table, &column.name, self.plan.family))
+            || triggers.any(|it| {
+                maintained::sets(
+                    &it.body,
+                    &self.plan.table,
+                    &column.name,
+                    &self.plan.dialect.syntax().lexical,
+                )
+            })
     }
 
     /// A trigger keeps its name when its table is renamed.
@@ -93,40 +145,36 @@ impl<'a> Check<'a> {
         (events.collect(), ours.map(|trigger| self.plan.drop_trigger(&trigger.name)).collect())
     }
 
-    fn connection(&mut self) {
-        if self.catalog.read_only {
-            self.note(Problem::ReadOnly, None);
-        }
-        if !self.catalog.autocommit {
-            self.note(Problem::AutocommitOff, Some("SET autocommit = 1;\n".into()));
-        }
-        if self.catalog.dirty_reads {
-            self.note(
-                Problem::DirtyReads,
-                Some("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED;\n".into()),
-            );
+    fn settings(&mut self) {
+        for hazard in &self.catalog.hazards {
+            match hazard {
+                Hazard::ReadOnly => self.note(Problem::ReadOnly, None),
+                Hazard::AutocommitOff { fix } => self.note(Problem::AutocommitOff, Some(fix.clone())),
+                Hazard::DirtyReads { fix } => self.note(Problem::DirtyReads, Some(fix.clone())),
+                Hazard::NoTransactions { engine, fix } => {
+                    self.note(Problem::NoTransactions(engine.clone()), Some(fix.clone()))
+                }
+                // This matters only to a model that can have triggers.
+                Hazard::UnguardedChild(_) => {}
+            }
         }
     }
 
     fn table(&mut self, lookups: &[&'static str]) {
-        let (family, indexes) = (self.plan.family, &self.catalog.indexes);
-        if let Some(engine) = &self.catalog.weak_engine {
-            let fix = format!("ALTER TABLE {} ENGINE = InnoDB;\n", self.plan.quoted_table());
-            self.note(Problem::NoTransactions(engine.clone()), Some(fix));
-        }
-        let is_key = |name: &String| self.plan.key.iter().any(|key| family.same_name(key, name));
+        let indexes = &self.catalog.indexes;
+        let is_key = |name: &String| self.plan.key.iter().any(|key| self.plan.same_name(key, name));
         if !indexes.iter().any(|index| index.unique && index.columns.iter().all(is_key)) {
             self.note(Problem::KeyNotUnique, Some(fixes::unique_key(&self.plan)));
         }
         for &lookup in lookups {
-            if !indexes.iter().any(|index| family.same_name(&index.columns[0], lookup)) {
+            if !indexes.iter().any(|index| self.plan.same_name(&index.columns[0], lookup)) {
                 let fix = self.column(lookup).map(|column| fixes::index(&self.plan, column));
                 self.note(Problem::UnindexedLookup(lookup), fix);
             }
         }
-        for field in self.layout.data {
-            if self.column(field.column).is_some_and(|column| self.is_maintained(column)) {
-                self.note(Problem::MaintainedColumn(field.column), None);
+        for name in self.layout.data.iter().filter_map(|field| field.column) {
+            if self.column(name).is_some_and(|column| self.is_maintained(column)) {
+                self.note(Problem::MaintainedColumn(name), None);
             }
         }
     }
@@ -136,8 +184,8 @@ impl<'a> Check<'a> {
         let (name, advance) = (self.layout.versions[slot].name, self.layout.versions[slot].advance);
         let counts = matches!(advance, Advance::ByOne { .. });
         let Some(column) = self.column(name) else {
-            // `xmin` is no column of the table.
-            if !matches!(advance, Advance::ByDatabase) || name != "xmin" {
+            let is_system_column = self.plan.dialect.catalog().system_columns.contains(&name);
+            if !matches!(advance, Advance::ByDatabase) || !is_system_column {
                 let fix = counts.then(|| self.plan.add_column(&self.plan.versions[slot]));
                 self.note(Problem::MissingVersion(name), fix);
             }
@@ -158,7 +206,7 @@ impl<'a> Check<'a> {
                 Problem::ExhaustedVersion(name),
                 Some(fixes::restart(&self.plan, column, limit, self.installed())),
             )
-        } else if max == column.max(self.plan.family) {
+        } else if max == column.max {
             (Problem::ExhaustedVersion(name), Some(fixes::widen(&self.plan, column)))
         } else {
             (Problem::NarrowField(name), None)
@@ -166,11 +214,13 @@ impl<'a> Check<'a> {
         self.note(problem, fix);
     }
 
-    /// Whether a trigger of ours compares a column that is gone, or one that PostgreSQL computes only after the
+    /// Whether a trigger of ours compares a column that is gone, or one that the database computes only after the
     /// trigger, so that it always looks changed.
     fn misnames(&self, trigger: &Trigger) -> bool {
         let unready = |column: &Column| {
-            self.plan.family == Family::Postgres && column.computed && !self.plan.key.contains(&column.name)
+            !self.plan.dialect.catalog().triggers_see_generated
+                && column.computed
+                && !self.plan.key.contains(&column.name)
         };
         let mut body = trigger.body.to_lowercase();
         for column in self.catalog.columns.iter().filter(|column| !unready(column)) {
@@ -185,11 +235,13 @@ impl<'a> Check<'a> {
         if layout.versions.is_empty() || !layout.counts_versions() {
             return;
         }
-        for child in &self.catalog.unguarded_children {
-            self.note(Problem::UnguardedChild(child.clone()), None);
+        for hazard in &self.catalog.hazards {
+            if let Hazard::UnguardedChild(child) = hazard {
+                self.note(Problem::UnguardedChild(child.clone()), None);
+            }
         }
         // The layout does not say which columns an embedded struct brings into a group.
-        let known = !layout.data.iter().any(|field| field.column == EMBEDDED && field.slot > 0);
+        let known = !layout.data.iter().any(|field| field.column.is_none() && field.slot > 0);
         let fresh_keys = self.plan.key.iter().any(|key| self.column(key).is_some_and(|column| column.fresh));
         for event in [Event::Update, Event::Insert] {
             let found = self.trigger(event);
@@ -221,25 +273,25 @@ impl<'a> Check<'a> {
     }
 }
 
-fn find<'a>(family: Family, catalog: &'a Catalog, name: &str) -> Option<&'a Column> {
-    catalog.columns.iter().find(|column| family.same_name(&column.name, name))
+fn find<'a>(dialect: &'static dyn Dialect, catalog: &'a Description, name: &str) -> Option<&'a Column> {
+    catalog.columns.iter().find(|column| dialect.syntax().lexical.same_name(&column.name, name))
 }
 
-fn plan_of(family: Family, layout: &Layout, catalog: &Catalog) -> Plan {
+fn plan_of(dialect: &'static dyn Dialect, layout: &Layout, catalog: &Description) -> Plan {
     let table = (layout.table)();
     let versions = layout.versions.iter().enumerate().map(|(slot, version)| {
-        let column = find(family, catalog, version.name);
+        let column = find(dialect, catalog, version.name);
         let field_max = if let Advance::ByOne { max } = version.advance { max } else { 0 };
-        let fields = layout.data.iter().filter(|field| field.slot == slot && field.column != EMBEDDED);
+        let fields = layout.data.iter().filter(|field| field.slot == slot);
         VersionPlan {
             column: version.name.into(),
-            guards: fields.map(|field| field.column.into()).collect(),
-            max: column.map_or(field_max, |column| field_max.min(column.max(family))),
+            guards: fields.filter_map(|field| field.column.map(String::from)).collect(),
+            max: column.map_or(field_max, |column| field_max.min(column.max)),
             existing: column.is_some_and(|column| column.nullable),
         }
     });
     Plan {
-        family,
+        dialect,
         schema: table.schema.map(String::from),
         table: table.name.into(),
         key: layout.keys.iter().map(|key| key.name.into()).collect(),

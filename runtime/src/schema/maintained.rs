@@ -1,18 +1,17 @@
 //! Finds the columns that a trigger sets, by reading its source.
 
-use crate::dialect::Family;
-use crate::sql::tokens::tokens;
+use crate::sql::tokens::{Lexical, tokens};
 
 /// Whether a trigger's body gives `column` a value that does not come from the one being written.
 ///
 /// That leaves out a trigger such as `NEW.email = lower(NEW.email)`, whose column the model must go on writing.
-pub(super) fn sets(body: &str, table: &str, column: &str, family: Family) -> bool {
+pub(super) fn sets(body: &str, table: &str, column: &str, lexical: &Lexical) -> bool {
     let (body, table, column) = (body.to_lowercase(), table.to_lowercase(), column.to_lowercase());
     let words: Vec<_> =
-        tokens(&body, family).iter().map(|token| token.name().unwrap_or(token.text.into())).collect();
+        tokens(&body, lexical).iter().map(|token| token.name().unwrap_or(token.text.into())).collect();
     let words: Vec<&str> = words.iter().map(AsRef::as_ref).collect();
     words.split(|&word| word == ";").any(|statement| {
-        // SQLite's triggers cannot assign to NEW, and update their own table.
+        // A trigger that cannot assign to NEW updates its own table.
         let rewrites = statement.windows(3).any(|words| words == ["update", &table, "set"]);
         (0..statement.len()).any(|at| {
             let value = match &statement[at..] {
@@ -49,7 +48,7 @@ mod tests {
             ("BEGIN NEW.at := lower(NEW.at); /* ; NEW.at := 1 */ END", false),
             ("BEGIN NEW.attempts := 1; é \"", false),
         ] {
-            assert_eq!(sets(body, "t", "at", Family::Sqlite), expected, "{body}");
+            assert_eq!(sets(body, "t", "at", &Lexical::EXTENDED), expected, "{body}");
         }
     }
 }

@@ -1,8 +1,10 @@
 //! Compares a model with its table in a live database.
 
-pub(crate) mod catalog;
 mod check;
 mod fixes;
+
+use crate::model::columns::Columns;
+
 #[cfg_attr(
     not(any(feature = "r2d2", feature = "deadpool", feature = "bb8")),
     allow(dead_code, reason = "without a combiner, only the check reads the rules")
@@ -13,7 +15,6 @@ mod maintained;
 use std::fmt;
 
 pub use self::folding::unfoldable::Unfoldable;
-use crate::model::embed::Columns;
 
 traits! {
     /// Checks that the database can keep the promises that the model's calls make.

@@ -1,65 +1,106 @@
-//! One call on one connection: its statements, transactions and retries.
+//! One call on one connection: its statements, transactions and retries. Nothing else changes a transaction's state.
 
-mod diagnose;
-mod frame;
-mod limit;
+pub(crate) mod closure_error;
+mod enclosing;
+mod failure;
+pub(crate) mod frame;
+mod hidden_error;
+pub(crate) mod retry;
 
 use std::time::Duration;
 
+use diesel::QueryResult;
 use diesel::query_builder::QueryId;
+use diesel::sql_types::Untyped;
 
-pub(crate) use self::frame::Scope;
-use crate::api::policy::Settings;
-use crate::dialect::{Backend, Dialect, Family};
+use self::retry::Retry;
+use crate::backend::executor::Executor;
+use crate::backend::locks::LockRules;
+use crate::backend::{Backend, Dialect};
 use crate::driver::Driver;
-use crate::retry::Retry;
+use crate::driver::erased::Erased;
+use crate::driver::rows::{self, Decode, RowMapper};
+use crate::model::layout::Layout;
+use crate::model::values::Model;
+use crate::sql::syntax::Syntax;
 use crate::sql::{ByText, Sql};
-use crate::{Error, observe};
+use crate::types::error::Error;
+use crate::types::observe;
+use crate::types::settings::Settings;
 
-pub(crate) struct Session<D> {
-    pub driver: D,
+pub(crate) struct Session<D: Driver> {
+    driver: D,
+    pub backend: &'static D::Backend,
     pub retry: Retry,
     /// For metrics only. It is empty for a transaction that belongs to no model.
     pub table: &'static str,
-    /// How far a write has come that no transaction or savepoint of ours can undo.
-    pub progress: Progress,
-    /// Whether the outermost transaction is this call's, and began by taking SQLite's write lock.
-    pub writing: bool,
+    progress: Progress,
+    /// Whether the outermost transaction is this call's, and was begun in order to write.
+    began_for_writing: bool,
     /// The lock timeout of a transaction of ours around this call.
-    pub enclosing_timeout: Option<Duration>,
-    /// Shows this call's lock timeout to those that its closure makes.
-    announcement: Option<limit::Announcement>,
-    /// Whether InnoDB has rolled back the whole transaction.
-    lost: bool,
-    /// Whether InnoDB's last error has been copied into variables already, and replaced by one of ours.
-    conditions_kept: bool,
+    enclosing_timeout: Option<Duration>,
+    /// Shows this call's lock timeout to the calls that its closure makes.
+    registration: Option<enclosing::Registration>,
+    /// Whether the database has rolled back the whole transaction.
+    transaction_lost: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Progress {
+/// How far the writes of an attempt have come. It decides what a failure means if no rollback of ours can undo them.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Progress {
     Unwritten,
+    /// A write was sent, and has failed or has not been answered.
     Sent,
     Applied,
 }
 
-impl<D: Driver> Session<D> {
-    pub const DIALECT: &'static Dialect = D::Backend::DIALECT;
-    pub const FAMILY: Family = Self::DIALECT.family;
+impl Progress {
+    /// Follows a statement from its sending to its reply, from which `count` gives the number of rows.
+    async fn track<T>(
+        &mut self,
+        is_read: bool,
+        reply: impl Future<Output = QueryResult<T>>,
+        count: fn(&T) -> usize,
+    ) -> QueryResult<T> {
+        let result = reply.await;
+        let reached = match &result {
+            _ if is_read => Self::Unwritten,
+            Ok(answer) if count(answer) == 0 => Self::Unwritten,
+            Ok(_) => Self::Applied,
+            Err(_) => Self::Sent,
+        };
+        *self = reached.max(*self);
+        result
+    }
+}
 
+impl<D: Driver> Session<D> {
     pub fn new(mut driver: D, table: &'static str, mut settings: Settings) -> Self {
-        let enclosing_timeout = limit::enclosing(&mut driver);
+        let enclosing_timeout = enclosing::lock_timeout(&mut driver);
         settings.lock_timeout = settings.lock_timeout.map(|own| own.min(enclosing_timeout.unwrap_or(own)));
         Self {
+            backend: driver.backend(),
             driver,
             retry: Retry::new(settings),
             table,
             progress: Progress::Unwritten,
-            writing: false,
+            began_for_writing: false,
             enclosing_timeout,
-            announcement: None,
-            lost: false,
-            conditions_kept: false,
+            registration: None,
+            transaction_lost: false,
         }
+    }
+
+    pub fn dialect(&self) -> &'static dyn Dialect {
+        self.backend.dialect()
+    }
+
+    pub fn syntax(&self) -> &'static Syntax {
+        self.dialect().syntax()
+    }
+
+    pub fn locks(&self) -> &'static LockRules {
+        self.dialect().locks()
     }
 
     /// The longest wait for a lock: the call's own, or else that of the transaction around it.
@@ -72,20 +113,108 @@ impl<D: Driver> Session<D> {
         Ok(self.driver.status().transaction_depth()?.map_or(0, u32::from))
     }
 
-    /// Gives the number of rows that matched.
+    /// Whether a transaction of ours around this call has a lock timeout.
+    pub fn is_in_timed_transaction(&self) -> bool {
+        self.enclosing_timeout.is_some()
+    }
+
+    pub fn began_for_writing(&self) -> bool {
+        self.began_for_writing
+    }
+
+    /// Runs a statement that Diesel's cache knows as `Q`, and gives the number of rows that matched.
     pub fn execute<'a, Q: QueryId + 'static>(
         &'a mut self,
         sql: Sql<'a, D::Backend>,
-    ) -> impl Future<Output = diesel::QueryResult<usize>> + use<'a, D, Q> {
-        self.driver.execute(sql.identify::<Q, ()>()).get()
+    ) -> impl Future<Output = QueryResult<usize>> + use<'a, D, Q> {
+        self.progress.track(sql.is_read(), self.driver.execute(sql.identify::<Q, ()>()).get(), |&count| count)
     }
 
-    /// Runs control statements, which have no values, in the way that is fastest on the backend.
-    pub async fn command(&mut self, sql: &str) -> diesel::QueryResult<()> {
-        if (Self::DIALECT.prepares)(sql) && !sql.contains(';') {
-            return self.execute::<ByText>(Sql::from_text(sql)).await.map(drop);
+    /// Runs a statement that gives the selection of the model `M`.
+    pub fn fetch<'a, M: Model<D::Backend>, Q: QueryId + 'static, S: RowMapper<M>>(
+        &'a mut self,
+        sql: Sql<'a, D::Backend>,
+        mapper: S,
+    ) -> impl Future<Output = QueryResult<Vec<S::Output>>> + use<'a, D, M, Q, S> {
+        self.progress.track(
+            sql.is_read(),
+            rows::fetch::<M, D, Q, S>(&mut self.driver, sql, mapper).get(),
+            Vec::len,
+        )
+    }
+
+    /// Runs a statement that gives rows of plain values.
+    pub fn load<'a, R: Decode<D::Backend>>(
+        &'a mut self,
+        sql: Sql<'a, D::Backend>,
+        reader: R,
+    ) -> impl Future<Output = QueryResult<Vec<R::Output>>> + use<'a, D, R> {
+        self.progress.track(
+            sql.is_read(),
+            self.driver.load(sql.identify::<ByText, Untyped>(), reader).get(),
+            Vec::len,
+        )
+    }
+
+    /// Runs statements that have no values and write no row, in the way that is fastest on the backend.
+    pub async fn command(&mut self, sql: &str) -> QueryResult<()> {
+        if self.dialect().prepares(sql) && !sql.contains(';') {
+            return self.executor().prepared(sql).get().await.map(drop);
         }
         self.driver.script(sql).get().await
+    }
+
+    /// The connection for the dialect's queries, none of which writes a row.
+    pub fn executor(&mut self) -> Erased<'_, D> {
+        Erased(&mut self.driver)
+    }
+
+    /// The connection for the caller's closure, which must run in a [`Scope::Closure`](frame::Scope::Closure).
+    pub fn lend_to_closure(&mut self) -> &mut D {
+        &mut self.driver
+    }
+
+    /// Where there are no row locks, takes the write lock inside the open transaction.
+    pub async fn take_write_lock(&mut self, layout: &Layout) -> Result<(), Error> {
+        let Some(template) = self.locks().write_lock.filter(|_| !self.began_for_writing) else {
+            return Ok(());
+        };
+        let backend = self.backend;
+        let write = self.execute::<ByText>({
+            let mut sql = Sql::new();
+            sql.template(template, |sql, slot| match slot {
+                "table" => sql.table(layout),
+                "unchanged" => sql.unchanged(backend, layout),
+                _ => sql.unknown_slot(),
+            });
+            sql
+        });
+        write.await?;
+        self.retry.end_busy_wait();
+        Ok(())
+    }
+
+    /// Where timeouts are per connection, sets the connection's. Gives the statement that puts the old one back.
+    pub async fn limit_waits(&mut self, limit: Duration) -> QueryResult<Option<String>> {
+        self.dialect().limit_waits(&mut self.executor(), limit).get().await
+    }
+
+    /// Puts the connection's timeout back. If that fails, nobody may use the connection again.
+    pub async fn restore_waits(&mut self, restore: Option<&str>) {
+        let Some(restore) = restore else { return };
+        if self.command(restore).await.is_err() {
+            self.discard_connection();
+        }
+    }
+
+    /// Marks the connection as broken, so that later transactions fail on it and pools drop it.
+    pub fn discard_connection(&mut self) {
+        self.driver.status().set_in_error();
+    }
+
+    /// Notes that the call has ended in order. Without this, an async connection counts as cancelled.
+    pub fn finish(&mut self) {
+        self.driver.finish();
     }
 
     /// Decides on another attempt after `error`, and gives the time to wait first.
@@ -104,7 +233,7 @@ impl<D: Driver> Session<D> {
     }
 }
 
-/// Runs the future `$body` once inside a [`Scope`], which is undone after an error or a panic.
+/// Runs the future `$body` once inside a [`Scope`](frame::Scope), which is undone after an error or a panic.
 ///
 /// This is a macro because a function would take an async closure, whose future cannot be proven `Send`.
 macro_rules! scoped {
@@ -124,9 +253,9 @@ macro_rules! scoped {
 macro_rules! retried {
     ($session:ident, $scope:expr, $body:expr) => {
         loop {
-            $crate::observe::attempt($session.table);
+            $crate::types::observe::attempt($session.table);
             match $crate::session::scoped!($session, $scope, $body) {
-                Ok(value) => break Ok::<_, $crate::Error>(value),
+                Ok(value) => break Ok::<_, $crate::types::error::Error>(value),
                 Err(error) => {
                     if let Err(error) = $session.pause(error).await {
                         break Err(error);

@@ -1,20 +1,20 @@
-//! Uses the values of a Diesel INSERT in a condition, on InnoDB.
+//! Uses the values of a Diesel INSERT in a condition.
 
 use diesel::QueryResult;
 use diesel::query_builder::{AstPass, QueryFragment};
 
+use super::syntax::Render;
 use super::tokens::{group, items, source, tokens};
-use super::{Clause, text_of};
-use crate::dialect::Backend;
+use crate::model::values::Clause;
 
 /// The columns to which an INSERT of one row gives a value, each with the SQL of that value.
 pub(crate) struct Inserted(Vec<(String, String)>);
 
 impl Inserted {
     /// It has no columns if the statement is of any other form.
-    pub fn of<DB: Backend>(insert: &dyn QueryFragment<DB>) -> QueryResult<Self> {
-        let sql = text_of(insert)?;
-        let all = tokens(&sql, DB::DIALECT.family);
+    pub fn of<DB: Render>(backend: &DB, insert: &dyn QueryFragment<DB>) -> QueryResult<Self> {
+        let sql = backend.text_of(insert)?;
+        let all = tokens(&sql, &backend.syntax().lexical);
         let pairs = group(&all).and_then(|(columns, rest)| {
             let (values, _) = group(rest).filter(|(_, end)| rest[0].is("VALUES") && end.is_empty())?;
             let pairs = items(columns).into_iter().zip(items(values));
@@ -53,7 +53,7 @@ pub(crate) struct Matches<'a, 'c, DB> {
     insert: &'a mut Clause<'c, DB>,
 }
 
-impl<DB: Backend> QueryFragment<DB> for Matches<'_, '_, DB> {
+impl<DB: Render> QueryFragment<DB> for Matches<'_, '_, DB> {
     fn walk_ast<'b>(&'b self, mut pass: AstPass<'_, 'b, DB>) -> QueryResult<()> {
         for (value, column) in &self.terms {
             match column {

@@ -1,36 +1,44 @@
-//! Our statements. Diesel never caches an UPDATE of its own, but it keeps these prepared.
+//! Builds our statements. Diesel never caches an UPDATE of its own, but it keeps these prepared.
+//!
+//! Where databases differ, the words come from the backend's [`Syntax`](syntax::Syntax).
 
 pub(crate) mod assignments;
-pub(crate) mod batch;
+#[allow(missing_docs, reason = "public only for generated code")]
+pub(crate) mod bind;
 pub(crate) mod condition;
+#[allow(missing_docs, reason = "public only for generated code")]
+pub(crate) mod embed;
 pub(crate) mod inserted;
+pub(crate) mod joined_inserts;
+pub(crate) mod list;
 pub(crate) mod row;
+pub(crate) mod syntax;
+pub(crate) mod template;
 pub(crate) mod tokens;
 
 use std::any::TypeId;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::Hash;
 use std::marker::PhantomData;
 use std::sync::{Mutex, PoisonError};
 
 use diesel::QueryResult;
-use diesel::query_builder::{AstPass, Query, QueryBuilder, QueryFragment, QueryId};
+use diesel::query_builder::{AstPass, Query, QueryFragment, QueryId};
 
-use crate::Versioned;
-use crate::dialect::Backend;
+use self::syntax::Render;
+use self::template::Piece;
+use crate::model::Versioned;
 use crate::model::layout::{Layout, TableName};
-
-/// A piece of Diesel's syntax tree that lives as long as one statement.
-pub type Node<'a, DB> = Box<dyn QueryFragment<DB> + 'a>;
-
-/// A piece that a call holds while it waits. It is passed as `&mut`, which needs no `Sync`.
-pub type Clause<'a, DB> = Box<dyn QueryFragment<DB> + Send + 'a>;
+use crate::model::values::Node;
+use crate::types::hash;
 
 /// A statement as a flat list, so that the code that builds it is not generic over what it holds.
 pub struct Sql<'a, DB> {
     parts: Vec<Part<'a, DB>>,
     cached: bool,
+    /// A statement counts as a write unless it was started as a read.
+    is_read: bool,
 }
 
 enum Part<'a, DB> {
@@ -41,18 +49,47 @@ enum Part<'a, DB> {
     Borrowed(&'a dyn QueryFragment<DB>),
 }
 
-impl<'a, DB: Backend> Sql<'a, DB> {
+impl<'a, DB: Render> Sql<'a, DB> {
     pub(crate) fn new() -> Self {
-        Self { parts: Vec::with_capacity(24), cached: true }
+        Self { parts: Vec::with_capacity(24), cached: true, is_read: false }
+    }
+
+    /// Starts a statement that changes nothing.
+    pub(crate) fn read() -> Self {
+        Self { is_read: true, ..Self::new() }
     }
 
     pub(crate) fn from_text(text: impl Into<Cow<'a, str>>) -> Self {
-        Self { parts: vec![Part::Text(text.into())], cached: true }
+        Self { parts: vec![Part::Text(text.into())], cached: true, is_read: false }
     }
 
     #[cfg(any(feature = "r2d2", feature = "deadpool", feature = "bb8"))]
     pub(crate) fn from_node(node: Node<'a, DB>) -> Self {
-        Self { parts: vec![Part::Owned(node)], cached: true }
+        Self { parts: vec![Part::Owned(node)], cached: true, is_read: false }
+    }
+
+    pub(crate) fn is_read(&self) -> bool {
+        self.is_read
+    }
+
+    /// Adds SQL of our own, and has `fill` add what each `{slot}` in it stands for.
+    pub(crate) fn template(
+        &mut self,
+        template: &'static str,
+        mut fill: impl for<'s> FnMut(&'s mut Self, &'static str) -> &'s mut Self,
+    ) -> &mut Self {
+        for piece in template::pieces(template) {
+            match piece {
+                Piece::Text(text) => self.text(text),
+                Piece::Slot(slot) => fill(self, slot),
+            };
+        }
+        self
+    }
+
+    /// Fails the statement, because its template has a slot that the caller does not know.
+    pub(crate) fn unknown_slot(&mut self) -> &mut Self {
+        self.node(Box::new(template::UNKNOWN_SLOT))
     }
 
     /// Adds SQL of our own. Never pass a value or a name here.
@@ -110,14 +147,14 @@ impl<'a, DB: Backend> Sql<'a, DB> {
     pub(crate) fn vary(&mut self, (family, member): (&'static str, impl Hash)) -> &mut Self {
         const MEMBERS: usize = 32;
         static ADMITTED: Mutex<BTreeMap<(TypeId, &str), Vec<u64>>> = Mutex::new(BTreeMap::new());
-        let mut hasher = DefaultHasher::new();
-        member.hash(&mut hasher);
-        let member = hasher.finish();
+        let member = hash(member);
         let mut admitted = ADMITTED.lock().unwrap_or_else(PoisonError::into_inner);
         let members = admitted.entry((TypeId::of::<DB>(), family)).or_default();
         if !members.contains(&member) {
             self.cached &= members.len() < MEMBERS;
-            members.extend(self.cached.then_some(member));
+            if self.cached {
+                members.push(member);
+            }
         }
         self
     }
@@ -132,7 +169,7 @@ impl<'a, DB: Backend> Sql<'a, DB> {
     }
 }
 
-impl<DB: Backend> QueryFragment<DB> for Sql<'_, DB> {
+impl<DB: Render> QueryFragment<DB> for Sql<'_, DB> {
     fn walk_ast<'b>(&'b self, mut pass: AstPass<'_, 'b, DB>) -> QueryResult<()> {
         if !self.cached {
             pass.unsafe_to_cache_prepared();
@@ -150,13 +187,6 @@ impl<DB: Backend> QueryFragment<DB> for Sql<'_, DB> {
     }
 }
 
-/// The SQL of a fragment, without its values.
-pub(crate) fn text_of<DB: Backend>(fragment: &dyn QueryFragment<DB>) -> QueryResult<String> {
-    let mut sql = DB::QueryBuilder::default();
-    fragment.to_sql(&mut sql, &DB::default())?;
-    Ok(sql.finish())
-}
-
 /// A statement that Diesel's cache knows as `Q` and whose rows have the SQL type `ST`.
 pub struct Statement<'a, DB, Q, ST>(Sql<'a, DB>, PhantomData<fn() -> (Q, ST)>);
 
@@ -167,7 +197,7 @@ impl<'a, DB, Q, ST> Statement<'a, DB, Q, ST> {
     }
 }
 
-impl<DB: Backend, Q, ST> QueryFragment<DB> for Statement<'_, DB, Q, ST> {
+impl<DB: Render, Q, ST> QueryFragment<DB> for Statement<'_, DB, Q, ST> {
     fn walk_ast<'b>(&'b self, pass: AstPass<'_, 'b, DB>) -> QueryResult<()> {
         self.0.walk_ast(pass)
     }

@@ -6,9 +6,12 @@ use diesel::query_builder::QueryFragment;
 
 use super::Sql;
 use super::assignments::Assignments;
-use crate::dialect::{Backend, Family};
-use crate::model::layout::{EMBEDDED, Layout};
-use crate::{Advance, Model, Tag};
+use super::syntax::Render;
+use crate::model::layout::Layout;
+use crate::model::values::Model;
+use crate::types::slots::Slots;
+use crate::types::tag::Tag;
+use crate::types::version::Advance;
 
 /// What an UPDATE writes beside the versions.
 pub(crate) enum Set<'a, 'c, M, DB> {
@@ -20,9 +23,10 @@ pub(crate) enum Set<'a, 'c, M, DB> {
 }
 
 /// `UPDATE .. SET ..`. Of the versions in `advance`, those in `next` get that value and the others count up.
-pub(crate) fn update<'a, M: Model<DB>, DB: Backend>(
+pub(crate) fn update<'a, M: Model<DB>, DB: Render>(
+    backend: &DB,
     set: &'a Set<M, DB>,
-    advance: u64,
+    advance: Slots,
     next: &Tag,
 ) -> Sql<'a, DB> {
     let layout = M::LAYOUT;
@@ -31,10 +35,10 @@ pub(crate) fn update<'a, M: Model<DB>, DB: Backend>(
     let mut separator = " SET ";
     let mut field = |sql: &mut Sql<'a, DB>, row: &'a M, index: usize| {
         sql.text(std::mem::replace(&mut separator, ", "));
-        if layout.data[index].column != EMBEDDED {
-            sql.name(layout.data[index].column).text(" = ");
+        if let Some(column) = layout.data[index].column {
+            sql.name(column).text(" = ");
         }
-        sql.node(M::data_value(row, index));
+        sql.node(M::data_value(row, index, backend));
     };
     match set {
         Set::Row(row) => (0..layout.data.len()).for_each(|index| field(&mut sql, row, index)),
@@ -48,15 +52,15 @@ pub(crate) fn update<'a, M: Model<DB>, DB: Backend>(
         }
         Set::Changes(_) | Set::Nothing => {}
     }
-    // The versions come last, because on InnoDB an assignment sees those before it.
-    for (slot, version) in layout.versions.iter().enumerate().filter(|(slot, _)| advance >> slot & 1 == 1) {
+    // The versions come last, because in some databases an assignment sees those before it.
+    for (slot, version) in layout.versions.iter().enumerate().filter(|(slot, _)| advance.contains(*slot)) {
         let name = version.name;
         match (next.get(slot), version.advance) {
             (Some(number), _) => {
                 sql.text(separator).name(name).text(" = ").node(M::version_value(slot, number))
             }
             (None, Advance::ByOne { max }) => {
-                let [before, after] = DB::DIALECT.overflow;
+                let [before, after] = backend.syntax().overflow;
                 sql.text(separator)
                     .name(name)
                     .text(" = CASE WHEN ")
@@ -69,34 +73,30 @@ pub(crate) fn update<'a, M: Model<DB>, DB: Backend>(
         separator = ", ";
     }
     if separator == " SET " {
-        sql.text(separator).unchanged(layout);
+        sql.text(separator).unchanged(backend, layout);
     }
     sql
 }
 
-pub(crate) fn delete<'a, DB: Backend>(layout: &Layout) -> Sql<'a, DB> {
+pub(crate) fn delete<'a, DB: Render>(layout: &Layout) -> Sql<'a, DB> {
     let mut sql = Sql::new();
     sql.text("DELETE FROM ").table(layout);
     sql
 }
 
-/// Takes SQLite's write lock inside a transaction, and changes no row.
-pub(crate) fn take_write_lock<'a, DB: Backend>(layout: &Layout) -> Sql<'a, DB> {
-    let mut sql = Sql::new();
-    sql.text("UPDATE ").table(layout).text(" SET ").unchanged(layout).text(" WHERE 0");
-    sql
-}
-
-impl<'a, DB: Backend> Sql<'a, DB> {
+impl<'a, DB: Render> Sql<'a, DB> {
     /// An assignment that changes nothing. A key may be generated, and then cannot be assigned.
-    pub(super) fn unchanged(&mut self, layout: &Layout) -> &mut Self {
-        let data = layout.data.iter().map(|field| field.column).find(|&column| column != EMBEDDED);
-        let column = data.unwrap_or(layout.keys[0].name);
-        let target = if DB::DIALECT.family == Family::InnoDb { self.table(layout).text(".") } else { self };
-        target.name(column).text(" = ").column(layout, column)
+    pub(crate) fn unchanged(&mut self, backend: &DB, layout: &Layout) -> &mut Self {
+        let column = layout.data.iter().find_map(|field| field.column).unwrap_or(layout.keys[0].name);
+        self.target(backend, layout, column).text(" = ").column(layout, column)
     }
 
-    /// Assigns columns to themselves, which keeps InnoDB's `ON UPDATE` from setting them.
+    /// The left side of an assignment.
+    pub(super) fn target(&mut self, backend: &DB, layout: &Layout, column: &'a str) -> &mut Self {
+        if backend.syntax().qualifies_targets { self.column(layout, column) } else { self.name(column) }
+    }
+
+    /// Assigns columns to themselves, which keeps their `ON UPDATE` from setting them.
     pub(crate) fn keep(&mut self, layout: &Layout, columns: &'a [String]) -> &mut Self {
         self.list(columns, "", |sql, name| {
             sql.text(", ").column(layout, name).text(" = ").column(layout, name)
@@ -109,8 +109,8 @@ impl<'a, DB: Backend> Sql<'a, DB> {
         })
     }
 
-    pub(crate) fn and_versions<M: Model<DB>>(&mut self, tag: &Tag) -> &mut Self {
-        for (slot, number) in tag.iter() {
+    pub(crate) fn and_versions<M: Model<DB>>(&mut self, tag: Option<&Tag>) -> &mut Self {
+        for (slot, number) in tag.into_iter().flat_map(Tag::iter) {
             self.text(" AND ")
                 .name(M::LAYOUT.versions[slot].name)
                 .text(" = ")

@@ -2,7 +2,64 @@
 
 use std::borrow::Cow;
 
-use crate::dialect::Family;
+use crate::model::layout::DataField;
+
+/// How a backend writes names, strings and comments.
+pub struct Lexical {
+    pub name_quote: char,
+    /// Whether names that differ only in case are different, in which case those without quotes are in lower case.
+    pub case_sensitive: bool,
+    /// Whether `[name]` is a quoted name.
+    pub bracketed_names: bool,
+    /// Whether `#` starts a comment.
+    pub hash_comments: bool,
+    /// Whether a backslash escapes the next character in every string.
+    pub backslash_escapes: bool,
+    /// Writes a string in a form that no setting of the server reads differently.
+    pub string: fn(&str) -> String,
+}
+
+impl Lexical {
+    /// Whether two names mean one column or table.
+    pub fn same_name(&self, a: &str, b: &str) -> bool {
+        if self.case_sensitive { a == b } else { a.eq_ignore_ascii_case(b) }
+    }
+
+    pub fn quote(&self, name: &str) -> String {
+        let mark = self.name_quote;
+        format!("{mark}{}{mark}", name.replace(mark, &format!("{mark}{mark}")))
+    }
+
+    /// Quotes a name, with its schema if it has one.
+    pub fn qualify(&self, schema: Option<&str>, name: &str) -> String {
+        match schema {
+            Some(schema) => format!("{}.{}", self.quote(schema), self.quote(name)),
+            None => self.quote(name),
+        }
+    }
+}
+
+impl DataField {
+    pub(crate) fn has_column(&self, lexical: &Lexical, name: &str) -> bool {
+        self.column.is_some_and(|column| lexical.same_name(column, name))
+    }
+}
+
+#[cfg(test)]
+impl Lexical {
+    /// Standard SQL.
+    pub const STANDARD: Self = Self {
+        name_quote: '"',
+        case_sensitive: true,
+        bracketed_names: false,
+        hash_comments: false,
+        backslash_escapes: false,
+        string: str::to_owned,
+    };
+    /// With every extension.
+    pub const EXTENDED: Self =
+        Self { bracketed_names: true, hash_comments: true, backslash_escapes: true, ..Self::STANDARD };
+}
 
 /// A word, a quoted name, a string or a sign. Comments and white space are dropped.
 #[derive(Clone, Copy)]
@@ -14,6 +71,11 @@ pub(crate) struct Token<'a> {
 }
 
 impl<'a> Token<'a> {
+    /// Where it ends in the source.
+    pub fn end(&self) -> usize {
+        self.start + self.text.len()
+    }
+
     /// Whether it is this keyword or sign.
     pub fn is(&self, word: &str) -> bool {
         self.text.eq_ignore_ascii_case(word)
@@ -45,7 +107,7 @@ fn is_in_word(letter: char) -> bool {
     letter == '_' || letter.is_alphanumeric() || !letter.is_ascii()
 }
 
-pub(crate) fn tokens(sql: &str, family: Family) -> Vec<Token<'_>> {
+pub(crate) fn tokens<'a>(sql: &'a str, lexical: &Lexical) -> Vec<Token<'a>> {
     let (mut tokens, mut start) = (Vec::new(), 0);
     while let Some(first) = sql[start..].chars().next() {
         let rest = &sql[start..];
@@ -54,10 +116,10 @@ pub(crate) fn tokens(sql: &str, family: Family) -> Vec<Token<'_>> {
         let after_e = tokens.last().is_some_and(|last: &Token| last.is("e") && last.start + 1 == start);
         let (length, kept) = match first {
             '-' if rest.starts_with("--") => (through(2, "\n"), false),
-            '#' if family == Family::InnoDb => (through(1, "\n"), false),
+            '#' if lexical.hash_comments => (through(1, "\n"), false),
             '/' if rest.starts_with("/*") => (through(2, "*/"), false),
-            '[' if family == Family::Sqlite => (through(1, "]"), true),
-            '\'' => (quoted_length(rest, family == Family::InnoDb || after_e), true),
+            '[' if lexical.bracketed_names => (through(1, "]"), true),
+            '\'' => (quoted_length(rest, lexical.backslash_escapes || after_e), true),
             '"' | '`' => (quoted_length(rest, false), true),
             _ if is_in_word(first) => {
                 (rest.find(|next| !is_in_word(next) && next != '$').unwrap_or(rest.len()), true)
@@ -118,10 +180,7 @@ fn nesting(token: &Token) -> i32 {
 
 /// The text of `sql` from the first of its `tokens` to the last.
 pub(crate) fn source<'a>(sql: &'a str, tokens: &[Token]) -> &'a str {
-    tokens
-        .first()
-        .zip(tokens.last())
-        .map_or("", |(first, last)| &sql[first.start..last.start + last.text.len()])
+    tokens.first().zip(tokens.last()).map_or("", |(first, last)| &sql[first.start..last.end()])
 }
 
 #[cfg(test)]
@@ -132,7 +191,7 @@ mod tests {
     fn quotes_and_comments_hide_their_commas_and_parentheses() {
         let sql = r"t (`a``,b` INT CHECK (f(a, 'é\')') > 0), /* , */ c -- )
             ) x";
-        let all = tokens(sql, Family::InnoDb);
+        let all = tokens(sql, &Lexical::EXTENDED);
         let (list, rest) = group(&all).unwrap();
         let parts: Vec<_> = items(list).into_iter().map(|item| source(sql, item)).collect();
         assert_eq!(parts, [r"`a``,b` INT CHECK (f(a, 'é\')') > 0)", "c"]);
@@ -146,8 +205,8 @@ mod tests {
         for _ in 0..20_000 {
             let sql: String =
                 (0..random.usize(..9)).map(|_| alphabet[random.usize(..alphabet.len())]).collect();
-            for family in [Family::Sqlite, Family::Postgres, Family::InnoDb] {
-                let all = tokens(&sql, family);
+            for lexical in [Lexical::STANDARD, Lexical::EXTENDED] {
+                let all = tokens(&sql, &lexical);
                 assert!(
                     all.iter().all(|token| token.name().is_none_or(|name| name.len() <= token.text.len()))
                 );

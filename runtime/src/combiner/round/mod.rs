@@ -4,24 +4,30 @@
 //! that many rows share a statement. If we know what the database would make of it, the row's next change is folded
 //! into it instead.
 
+mod checks;
 mod rows;
 mod write;
 
 use self::rows::Slot;
-use super::Inserts;
+use super::cached_rules::CachedRules;
+use super::inserts::Inserts;
 use super::job::{Answer, Job, Obstacle, Writes};
-use super::knowledge::Knowledge;
-use super::worker::Patience;
-use crate::dialect::Family;
+use super::worker::WaitPolicy;
 use crate::driver::Driver;
-use crate::model::Seal;
-use crate::model::change::changed_fields;
-use crate::schema::folding::{Apart, Barrier};
+use crate::model::Versioned;
+use crate::model::protected::Protected;
+use crate::model::values::Model;
+use crate::ops::change::changed_fields;
+use crate::schema::folding::{Barrier, Separation};
 use crate::session::Session;
-use crate::{Advance, Error, Model, Tag, Versioned, observe};
+use crate::sql::syntax::Returning;
+use crate::types::error::Error;
+use crate::types::observe;
+use crate::types::tag::Tag;
+use crate::types::version::Advance;
 
 /// What becomes of a job if its round commits.
-pub(super) enum Verdict<M> {
+pub(super) enum Outcome<M> {
     Answer(Answer<M>),
     /// It has met someone else's lock. For a write's lock the round has failed, and this names the culprit.
     Waits(Obstacle),
@@ -29,11 +35,36 @@ pub(super) enum Verdict<M> {
     Later,
 }
 
+/// Why a round has stopped before its commit. It is rolled back either way.
+pub(super) enum Stop {
+    Failed(Error),
+    /// We assumed too much about a table. The cache has learnt from that, so the same jobs can be run again.
+    Replan(Error),
+}
+
+impl Stop {
+    /// For a wrong assumption that no statement has failed on.
+    pub fn replan() -> Self {
+        Self::Replan(Error::refusal())
+    }
+
+    pub fn into_error(self) -> Error {
+        let (Self::Failed(error) | Self::Replan(error)) = self;
+        error
+    }
+}
+
+impl<E: Into<Error>> From<E> for Stop {
+    fn from(error: E) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
 /// One key of the round.
 struct Row<M> {
     slot: Slot<M>,
-    /// The round's `epoch` when the slot was read. In a later one, a trigger may have changed the row.
-    epoch: usize,
+    /// The round's `generation` when the slot was read.
+    generation: usize,
     /// Its place among the pending writes.
     pending: Option<usize>,
     is_written: bool,
@@ -60,13 +91,14 @@ struct Pending {
 
 struct Round<'a, M: Versioned, D: Driver> {
     session: &'a mut Session<D>,
-    knowledge: &'a mut Knowledge<M>,
-    verdicts: &'a mut Vec<Verdict<M>>,
-    patience: Patience,
+    cache: &'a mut CachedRules<M>,
+    outcomes: &'a mut Vec<Outcome<M>>,
+    waiting: WaitPolicy,
     /// The keys of `rows`, in order.
     ids: Vec<M::Id>,
     rows: Vec<Row<M>>,
-    epoch: usize,
+    /// Counts the writes whose triggers may have changed any row, so that rows which were read earlier are read again.
+    generation: usize,
     /// In the order of their first changes.
     pending: Vec<Pending>,
     inserts: Inserts<D::Backend>,
@@ -76,31 +108,31 @@ struct Round<'a, M: Versioned, D: Driver> {
     is_closed: bool,
 }
 
-/// Gives each job a verdict.
+/// Gives each job an outcome.
 pub(super) async fn run<M: Model<D::Backend, Id: Ord> + Clone, D: Driver>(
     session: &mut Session<D>,
-    knowledge: &mut Knowledge<M>,
+    cache: &mut CachedRules<M>,
     jobs: &mut [Job<M, D::Backend>],
-    verdicts: &mut Vec<Verdict<M>>,
-    patience: Patience,
-) -> Result<(), Error> {
-    verdicts.clear();
+    outcomes: &mut Vec<Outcome<M>>,
+    waiting: WaitPolicy,
+) -> Result<(), Stop> {
+    outcomes.clear();
     let mut ids: Vec<_> = jobs.iter().map(|job| job.id.clone()).collect();
     ids.sort_unstable();
     ids.dedup();
-    let slots = rows::lock::<M, D>(session, &ids, patience.wait().is_some()).await?;
-    knowledge.refresh(session, jobs.len() > 1 || patience != Patience::Brief).await?;
+    let slots = rows::lock::<M, D>(session, &ids, waiting.queue_time().is_some()).await?;
+    cache.refresh(session, jobs.len() > 1 || waiting != WaitPolicy::Brief).await?;
     let rows =
-        slots.into_iter().map(|slot| Row { slot, epoch: 0, pending: None, is_written: false }).collect();
+        slots.into_iter().map(|slot| Row { slot, generation: 0, pending: None, is_written: false }).collect();
     let (pending, inserts) = (Vec::new(), Inserts::new());
     let mut round = Round {
         session,
-        knowledge,
-        verdicts,
-        patience,
+        cache,
+        outcomes,
+        waiting,
         ids,
         rows,
-        epoch: 0,
+        generation: 0,
         pending,
         inserts,
         inserters: Vec::new(),
@@ -113,56 +145,57 @@ pub(super) async fn run<M: Model<D::Backend, Id: Ord> + Clone, D: Driver>(
 }
 
 impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
-    /// Runs one job, and adds its verdict.
-    async fn take(&mut self, job: &mut Job<M, D::Backend>) -> Result<(), Error> {
+    /// Runs one job, and adds its outcome.
+    async fn take(&mut self, job: &mut Job<M, D::Backend>) -> Result<(), Stop> {
         let index = self.find(&job.id).await?;
         self.is_closed |= self.would_repeat_a_version(index);
         if let Some(pending) = self.rows[index].pending.filter(|_| !self.is_closed) {
             self.pending[pending].is_assumed = true;
         }
-        let failed = |error| Verdict::Answer(Answer::Failed(error));
-        let verdict = match &self.rows[index].slot {
-            _ if self.is_closed => Verdict::Later,
-            Slot::Blocked => Verdict::Waits(Obstacle::Row),
+        let failed = |error| Outcome::Answer(Answer::Failed(error));
+        let outcome = match &self.rows[index].slot {
+            _ if self.is_closed => Outcome::Later,
+            Slot::Blocked => Outcome::Waits(Obstacle::Row),
             Slot::Missing | Slot::Alias(_) => failed(Error::not_found(M::LAYOUT.name())),
             Slot::Held(row) => {
-                let (seal, mut edited, mut inserts) = (Seal::of(row), row.clone(), Inserts::new());
+                let (protected, mut edited, mut inserts) = (Protected::of(row), row.clone(), Inserts::new());
                 let accepted = job.call.run(&mut edited, &mut inserts);
-                let fields = if accepted { changed_fields(row, &edited) } else { Vec::new() };
-                match seal.check(&edited).map(|()| M::LAYOUT.next(&seal.tag, u64::MAX)) {
-                    _ if !accepted => Verdict::Answer(Answer::Refused),
+                let fields =
+                    if accepted { changed_fields(self.session.backend, row, &edited) } else { Vec::new() };
+                match protected.check(&edited).map(|()| M::LAYOUT.next_of_all(&protected.tag)) {
+                    _ if !accepted => Outcome::Answer(Answer::Refused),
                     Ok(_) if fields.is_empty() && job.writes == Writes::IfChanged => {
                         if let Some(pending) = self.rows[index].pending {
-                            self.pending[pending].readers.push(self.verdicts.len());
+                            self.pending[pending].readers.push(self.outcomes.len());
                         }
-                        Verdict::Answer(Answer::Saved(row.clone()))
+                        Outcome::Answer(Answer::Saved(row.clone()))
                     }
                     Ok(Ok(next)) => return self.accept(index, edited, fields, next, inserts).await,
                     Ok(Err(error)) | Err(error) => failed(error),
                 }
             }
         };
-        self.verdicts.push(verdict);
+        self.outcomes.push(outcome);
         Ok(())
     }
 
     /// Gives the index of a key's row, after making that row what the database would hold by now.
-    async fn find(&mut self, id: &M::Id) -> Result<usize, Error> {
+    async fn find(&mut self, id: &M::Id) -> Result<usize, Stop> {
         let mut index = self.ids.partition_point(|other| other < id);
         while !self.is_closed {
             let row = &self.rows[index];
             match (&row.slot, row.pending.map(|pending| &self.pending[pending])) {
                 (&Slot::Alias(first), _) => index = first,
-                (Slot::Held(_) | Slot::Missing, _) if row.epoch < self.epoch => {
+                (Slot::Held(_) | Slot::Missing, _) if row.generation < self.generation => {
                     self.read_again(index).await?
                 }
                 (_, Some(Pending { barrier: Some(barrier), .. })) => {
-                    observe::unfolded(M::LAYOUT.name(), &barrier.reason);
-                    self.write_turn().await?;
+                    observe::unfolded(M::LAYOUT.name(), barrier.reason.label());
+                    self.write_changes().await?;
                 }
                 // The next closure must see that `updated_at` has moved.
-                (_, Some(_)) if !row.is_written && !self.knowledge.rules.stamps.is_empty() => {
-                    self.write_turn().await?
+                (_, Some(_)) if !row.is_written && !self.cache.rules.stamps.is_empty() => {
+                    self.write_changes().await?
                 }
                 _ => break,
             }
@@ -170,27 +203,27 @@ impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
         Ok(index)
     }
 
-    async fn read_again(&mut self, index: usize) -> Result<(), Error> {
+    async fn read_again(&mut self, index: usize) -> Result<(), Stop> {
         let id = std::slice::from_ref(&self.ids[index]);
         let mut slot =
-            rows::lock::<M, D>(self.session, id, self.patience.wait().is_some()).await?.swap_remove(0);
+            rows::lock::<M, D>(self.session, id, self.waiting.queue_time().is_some()).await?.swap_remove(0);
         if let (Slot::Missing, Slot::Held(new)) = (&self.rows[index].slot, &slot) {
             let is_same =
                 |row: &Row<M>| matches!(&row.slot, Slot::Held(held) if M::id_of(held) == M::id_of(new));
             slot = self.rows.iter().position(is_same).map_or(slot, Slot::Alias);
         }
-        (self.rows[index].slot, self.rows[index].epoch) = (slot, self.epoch);
+        (self.rows[index].slot, self.rows[index].generation) = (slot, self.generation);
         Ok(())
     }
 
-    /// PostgreSQL's `xmin` and its clock stand still within a transaction, so two callers would hold one version.
+    /// If a version that the database advances stands still within a transaction, two callers would hold one version.
     fn would_repeat_a_version(&self, index: usize) -> bool {
-        Session::<D>::FAMILY == Family::Postgres
+        self.session.dialect().catalog().versions_repeat_in_transaction
             && self.rows[index].is_written
             && M::LAYOUT.versions.iter().any(|version| matches!(version.advance, Advance::ByDatabase))
     }
 
-    /// Makes a closure's change part of the round, and adds its verdict.
+    /// Makes a closure's change part of the round, and adds its outcome.
     async fn accept(
         &mut self,
         index: usize,
@@ -198,19 +231,20 @@ impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
         fields: Vec<usize>,
         next: Tag,
         inserts: Inserts<D::Backend>,
-    ) -> Result<(), Error> {
+    ) -> Result<(), Stop> {
         let mut of_inserts = Vec::new();
         for table in inserts.tables() {
-            of_inserts.extend(self.knowledge.insert_rules(self.session, table).await?.barrier.clone());
+            of_inserts.extend(self.cache.insert_rules(self.session, table).await?.barrier.clone());
         }
         let inserts_react = !of_inserts.is_empty();
-        let barrier = of_inserts.into_iter().chain(self.knowledge.barrier(&edited, &fields));
-        let barrier = barrier.max_by_key(|barrier| barrier.apart);
-        let Some(Barrier { apart, reason }) = barrier.clone().filter(|barrier| barrier.apart >= Apart::Alone)
+        let barrier = of_inserts.into_iter().chain(self.cache.barrier(&edited, &fields));
+        let barrier = barrier.max_by_key(|barrier| barrier.separation);
+        let Some(Barrier { separation, reason }) =
+            barrier.clone().filter(|barrier| barrier.separation >= Separation::Alone)
         else {
             // The earlier callers must not be shown what the database makes of this change.
             if barrier.is_some() && self.rows[index].pending.is_some() {
-                self.write_turn().await?;
+                self.write_changes().await?;
             }
             self.add_inserts(inserts);
             self.add_change(index, edited, fields, next, barrier);
@@ -218,25 +252,25 @@ impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
         };
 
         if self.rows[index].is_written || self.rows[index].pending.is_some() {
-            observe::unfolded(M::LAYOUT.name(), &reason);
+            observe::unfolded(M::LAYOUT.name(), reason.label());
         }
         self.write_everything().await?;
         self.add_inserts(inserts);
         let next = if inserts_react { self.write_inserts_that_react(index, &fields).await? } else { next };
         self.add_change(index, edited, fields, next, barrier);
         self.write_everything().await?;
-        self.epoch += 1;
-        // PostgreSQL returns the row as it was before its AFTER triggers. Elsewhere it has just been read back.
-        if Session::<D>::FAMILY != Family::Postgres {
-            self.rows[index].epoch = self.epoch;
+        self.generation += 1;
+        // RETURNING shows the row as it was before its AFTER triggers. Without that clause it has just been read back.
+        if self.session.syntax().returning != Returning::Stored {
+            self.rows[index].generation = self.generation;
         }
-        self.is_closed = apart == Apart::Last;
+        self.is_closed = separation == Separation::Last;
         Ok(())
     }
 
     fn add_inserts(&mut self, inserts: Inserts<D::Backend>) {
         if self.locks_ahead() {
-            self.inserters.extend(std::iter::repeat_n(self.verdicts.len(), inserts.count()));
+            self.inserters.extend(std::iter::repeat_n(self.outcomes.len(), inserts.count()));
             self.inserts.append(inserts);
         } else {
             self.inserts.merge(inserts);
@@ -252,14 +286,14 @@ impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
         next: Tag,
         barrier: Option<Barrier>,
     ) {
-        let (job, row) = (self.verdicts.len(), &mut self.rows[index]);
+        let (job, row) = (self.outcomes.len(), &mut self.rows[index]);
         let Slot::Held(held) = &mut row.slot else { return };
         fields.iter().for_each(|&field| M::swap_field(held, &mut edited, field));
         next.store_in(held);
         if let Some(version) = next.get(0).filter(|_| barrier.is_none()) {
-            M::set_version(held, 0, version + self.knowledge.version_surplus);
+            M::set_version(held, 0, version + self.cache.version_surplus);
         }
-        self.verdicts.push(Verdict::Answer(Answer::Saved(held.clone())));
+        self.outcomes.push(Outcome::Answer(Answer::Saved(held.clone())));
         let Some(pending) = row.pending.map(|pending| &mut self.pending[pending]) else {
             row.pending = Some(self.pending.len());
             let (folded, readers) = Default::default();

@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
-use crate::dialect::Family;
 use crate::driver::Driver;
-use crate::ops::read::{self, Locking, Which};
+use crate::model::lock::Locking;
+use crate::model::values::Model;
+use crate::ops::read::{self, Which};
 use crate::session::Session;
-use crate::sql::batch::chunk_rows;
-use crate::{Error, Model};
+use crate::sql::list::chunk_rows;
+use crate::types::error::Error;
 
 pub(super) enum Slot<M> {
     Missing,
@@ -38,8 +39,9 @@ pub(super) async fn lock<M: Model<D::Backend>, D: Driver>(
             None => Slot::Missing,
         });
     }
-    if !waits && Session::<D>::FAMILY != Family::Sqlite {
-        for chunk in absent.chunks(chunk_rows::<D::Backend>(M::LAYOUT.keys.len())) {
+    // A row that the locking read has skipped is absent too, and only a plain read can tell it from a missing one.
+    if !waits && session.locks().has_row_locks() {
+        for chunk in absent.chunks(chunk_rows(session.backend, M::LAYOUT.keys.len())) {
             let ids: Vec<_> = chunk.iter().map(|&index| ids[index]).collect();
             for (_, position) in read::plain::<M, D>(session, Which::each(&ids)).await? {
                 slots[chunk[position]] = Slot::Blocked;

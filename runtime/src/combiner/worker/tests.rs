@@ -7,11 +7,15 @@ use shuttle::future::block_on;
 use shuttle::scheduler::RandomScheduler;
 use shuttle::thread;
 
-use super::*;
-use crate::combiner::Inserts;
-use crate::combiner::job::{Writes, submit};
+use super::{Store, WaitPolicy, *};
+use crate::combiner::inserts::Inserts;
+use crate::combiner::job::{Answer, Job, Writes, submit};
 use crate::combiner::queue::Queue;
+use crate::combiner::round::Outcome;
+use crate::model::Versioned;
 use crate::model::layout::Layout;
+use crate::types::error::Error;
+use crate::types::reply::Reply;
 
 #[derive(Debug)]
 struct Total(i64);
@@ -36,14 +40,14 @@ impl Store<Total, ()> for Memory {
     async fn commit(
         &mut self,
         jobs: &mut [Job<Total, ()>],
-        verdicts: &mut Vec<Verdict<Total>>,
-        _: Patience,
+        outcomes: &mut Vec<Outcome<Total>>,
+        _: WaitPolicy,
     ) -> Result<(), Error> {
         self.largest_batch.fetch_max(jobs.len(), SeqCst);
         let mut row = Total(self.total.load(SeqCst));
         for job in jobs {
             let accepted = job.call.run(&mut row, &mut Inserts::new());
-            verdicts.push(Verdict::Answer(if accepted {
+            outcomes.push(Outcome::Answer(if accepted {
                 Answer::Saved(Total(row.0))
             } else {
                 Answer::Refused

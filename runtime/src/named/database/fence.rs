@@ -7,36 +7,22 @@
 use std::sync::Arc;
 
 use super::{Database, Statement};
-use crate::Error;
-use crate::dialect::Family;
 use crate::driver::Driver;
-use crate::named::{Guard, StoreError, name};
-use crate::ops::modify::Gate;
+use crate::named::guard::Guard;
+use crate::named::name;
+use crate::named::store::StoreError;
+use crate::ops::modify::Precondition;
 use crate::session::Session;
+use crate::types::error::Error;
 
-/// A stamp must not queue behind an old holder's transaction: it would land after its claim was given up, and shut
-/// out the rightful holder. The setting ends with the statement's own transaction.
-const STAMP_POSTGRES: &str = "INSERT INTO diesel_lock_fences (name, token, stamped_at) \
-    SELECT {name}, {id}, {now} FROM set_config('lock_timeout', '50', true) \
-    ON CONFLICT (name) DO UPDATE SET token = excluded.token, stamped_at = excluded.stamped_at";
-const STAMP_SQLITE: &str =
-    "REPLACE INTO diesel_lock_fences (name, token, stamped_at) VALUES ({name}, {id}, {now})";
-pub(super) const STAMP_INNODB: &str = "INSERT INTO diesel_lock_fences (name, token, stamped_at) \
-    VALUES ({name}, {id}, {now}) ON DUPLICATE KEY UPDATE token = {id}, stamped_at = {now}";
-/// MySQL cannot limit the wait of one write, so there we look first.
-const PROBE_INNODB: &str = "SELECT token, 0 FROM diesel_lock_fences WHERE name = {name} FOR UPDATE NOWAIT";
-const READ: &str = "SELECT token, 0 FROM diesel_lock_fences WHERE name = {name}{share}";
-/// Galera's locks stay on their node, and only a write collides with a stamp on another.
-const CHECK_GALERA: &str =
+/// On a cluster whose locks stay on their node, only a write collides with a stamp on another node.
+const CHECK_BY_WRITING: &str =
     "UPDATE diesel_lock_fences SET stamped_at = stamped_at + 1 WHERE name = {name} AND token = {id}";
-/// Only MariaDB reads the comment, and some of its builds lack the variable.
-const IS_GALERA: &str = "SELECT '', 0 /*M! + COUNT(*) FROM information_schema.global_variables \
-    WHERE variable_name = 'WSREP_ON' AND variable_value = 'ON' */";
 
 /// What a holder has stamped the fence with.
 pub(in crate::named) struct Stamp {
     token: String,
-    on_galera: bool,
+    on_cluster: bool,
 }
 
 /// Gives `None` if a transaction of an earlier holder is in the way.
@@ -44,38 +30,37 @@ pub(in crate::named) async fn stamp(
     database: Arc<dyn Database>,
     key: String,
 ) -> Result<Option<Stamp>, StoreError> {
-    if database.family() == Family::InnoDb && database.galera().get().is_none() {
-        let answer = database.run(Statement::new(IS_GALERA, "")).await?;
-        database.galera().get_or_init(|| answer.rows.iter().any(|&(_, count)| count > 0));
+    let sql = database.dialect().await?.named_locks();
+    if let (Some(query), None) = (sql.is_cluster, database.is_cluster().get()) {
+        let answer = database.run(Statement::new(query, "")).await?;
+        database.is_cluster().get_or_init(|| answer.rows.iter().any(|&(_, count)| count > 0));
     }
     // A stamp that failed may still land, after a later holder's. It must not let us back in then.
     let token = name::random_id();
-    let steps: &[_] = match database.family() {
-        Family::Sqlite => &[STAMP_SQLITE],
-        Family::Postgres => &[STAMP_POSTGRES],
-        Family::InnoDb => &[PROBE_INNODB, STAMP_INNODB],
-    };
-    for sql in steps {
-        match database.run(Statement { id: token.clone(), ..Statement::new(sql, &key) }).await {
+    for step in sql.stamp {
+        match database.run(Statement { id: token.clone(), ..Statement::new(step, &key) }).await {
             Ok(_) => {}
-            // SQLite's write lock may be anyone's, and says nothing about this name.
-            Err(error @ Error::LockUnavailable(_)) if !error.is_sqlite_busy() => return Ok(None),
+            // A lock on the whole database may be anyone's, and says nothing about this name.
+            Err(error @ Error::LockUnavailable(_)) if !error.is_busy() => return Ok(None),
             Err(error) => return Err(error.into()),
         }
     }
-    Ok(Some(Stamp { token, on_galera: database.galera().get() == Some(&true) }))
+    Ok(Some(Stamp { token, on_cluster: database.is_cluster().get() == Some(&true) }))
 }
 
-impl Gate for Guard {
-    async fn pass<D: Driver>(&self, session: &mut Session<D>) -> Result<(), Error> {
-        let Some(Stamp { token, on_galera }) = &self.0.stamp else {
+impl Precondition for Guard {
+    async fn check<D: Driver>(&self, session: &mut Session<D>) -> Result<(), Error> {
+        let Some(Stamp { token, on_cluster }) = &self.0.stamp else {
             return Err(Error::Invalid("these locks have no fence; make them with `Locks::with_store`"));
         };
-        // Not needed for safety. It keeps a holder that knows better from delaying its successor's stamp.
+        // The fence would refuse it anyway. Stopping here keeps a holder that has lost the lock from delaying its successor's stamp.
         if self.is_lost() {
             return Err(Error::LockLost);
         }
-        let check = Statement::new(if *on_galera { CHECK_GALERA } else { READ }, self.0.lease.claim.key());
+        let check = Statement::new(
+            if *on_cluster { CHECK_BY_WRITING } else { session.dialect().named_locks().read_fence },
+            self.0.lease.claim.key(),
+        );
         let fence = Statement { id: token.clone(), ..check }.run(session).await?;
         if fence.count == 1 && fence.rows.iter().all(|(latest, _)| latest == token) {
             return Ok(());

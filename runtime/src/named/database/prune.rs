@@ -3,22 +3,25 @@
 use std::time::Duration;
 
 use super::Statement;
-use crate::api::policy::Settings;
 use crate::driver::Driver;
-use crate::session::{Scope, Session, retried};
-use crate::{Error, LockConnection};
+use crate::driver::blocking::LockConnection;
+use crate::session::frame::Scope;
+use crate::session::retry::Retry;
+use crate::session::{Session, retried};
+use crate::types::error::Error;
+use crate::types::settings::Settings;
 
-/// For each table: a page of candidates, and a delete that checks again. One DELETE for all would, on InnoDB, lock
+/// For each table: a page of candidates, and a delete that checks again. One DELETE for all could lock
 /// the rows that are in use as well.
 const LEASES: [&str; 2] = [
     "SELECT name, 0 FROM diesel_lock_leases WHERE name > {name} AND expires_at <= {now} ORDER BY name LIMIT 200",
     "DELETE FROM diesel_lock_leases WHERE name = {name} AND expires_at <= {now}",
 ];
 const FENCES: [&str; 2] = [
-    "SELECT name, 0 FROM diesel_lock_fences WHERE name > {name} AND stamped_at <= {now} - {millis} AND NOT EXISTS \
+    "SELECT name, 0 FROM diesel_lock_fences WHERE name > {name} AND stamped_at <= {now} - {number} AND NOT EXISTS \
      (SELECT 1 FROM diesel_lock_leases WHERE diesel_lock_leases.name = diesel_lock_fences.name) \
      ORDER BY name LIMIT 200",
-    "DELETE FROM diesel_lock_fences WHERE name = {name} AND stamped_at <= {now} - {millis} AND NOT EXISTS \
+    "DELETE FROM diesel_lock_fences WHERE name = {name} AND stamped_at <= {now} - {number} AND NOT EXISTS \
      (SELECT 1 FROM diesel_lock_leases WHERE name = {name})",
 ];
 
@@ -33,7 +36,7 @@ pub fn prune<C: LockConnection>(conn: &mut C, idle: Duration) -> Result<usize, E
 
 /// The async twin of [`prune`].
 #[cfg(feature = "async")]
-pub fn prune_async<C: crate::AsyncLockConnection>(
+pub fn prune_async<C: crate::driver::asynchronous::AsyncLockConnection>(
     conn: &mut C,
     idle: Duration,
 ) -> impl Future<Output = Result<usize, Error>> + Send {
@@ -41,16 +44,16 @@ pub fn prune_async<C: crate::AsyncLockConnection>(
 }
 
 async fn delete_unused<D: Driver>(session: &mut Session<D>, idle: Duration) -> Result<usize, Error> {
-    let (millis, mut deleted) = (idle.as_millis().try_into().unwrap_or(i64::MAX), 0);
+    let (number, mut deleted) = (idle.as_millis().try_into().unwrap_or(i64::MAX), 0);
     for [find, delete] in [LEASES, FENCES] {
-        let mut page = Statement { millis, ..Statement::new(find, "") };
+        let mut page = Statement { number, ..Statement::new(find, "") };
         loop {
-            session.retry = crate::retry::Retry::new(Settings::DEFAULT);
+            session.retry = Retry::new(Settings::DEFAULT);
             let rows = retried!(session, Scope::Bare, page.run(session))?.rows;
             let Some((last, _)) = rows.last() else { break };
             // One commit each: a name is busy for as long as its row is locked.
             for (name, _) in &rows {
-                let delete = Statement { millis, ..Statement::new(delete, name) };
+                let delete = Statement { number, ..Statement::new(delete, name) };
                 deleted += retried!(session, Scope::Bare, delete.run(session))?.count;
             }
             page.name.clone_from(last);

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use super::Statement;
-use super::fence::STAMP_INNODB;
-use crate::api::policy::Settings;
-use crate::dialect::Family;
+use crate::backend::named_locks::TransactionLock;
 use crate::driver::Driver;
+use crate::driver::blocking::LockConnection;
 use crate::named::name;
-use crate::session::{Scope, Session, retried, scoped};
-use crate::{Error, LockConnection};
+use crate::session::frame::Scope;
+use crate::session::{Session, retried, scoped};
+use crate::types::error::Error;
+use crate::types::settings::Settings;
 
 /// Holds the lock `name` until the open transaction commits or rolls back, waiting up to `timeout` for it.
 ///
@@ -28,7 +29,7 @@ pub fn lock_for_transaction<C: LockConnection>(
 
 /// The async twin of [`lock_for_transaction`].
 #[cfg(feature = "async")]
-pub fn lock_for_transaction_async<C: crate::AsyncLockConnection>(
+pub fn lock_for_transaction_async<C: crate::driver::asynchronous::AsyncLockConnection>(
     conn: &mut C,
     name: &str,
     timeout: Duration,
@@ -46,11 +47,13 @@ async fn lock<D: Driver>(session: &mut Session<D>, name: &str) -> Result<(), Err
     if session.depth()? == 0 {
         return Err(Error::NotInTransaction);
     }
-    let result = match Session::<D>::FAMILY {
-        Family::Postgres => advisory(session, &key, timeout).await,
-        Family::InnoDb => row(session, &key, timeout).await,
-        Family::Sqlite => {
-            let write = Statement::new("DELETE FROM diesel_lock_fences WHERE 0", "");
+    let result = match session.dialect().named_locks().transaction_lock {
+        TransactionLock::Advisory { try_lock, lock } => {
+            advisory(session, [try_lock, lock], &key, timeout).await
+        }
+        TransactionLock::Row(stamp) => row(session, stamp, &key, timeout).await,
+        TransactionLock::Database(write) => {
+            let write = Statement::new(write, "");
             retried!(session, Scope::Bare, write.run(session)).map(drop)
         }
     };
@@ -60,37 +63,41 @@ async fn lock<D: Driver>(session: &mut Session<D>, name: &str) -> Result<(), Err
     }
 }
 
-async fn advisory<D: Driver>(session: &mut Session<D>, key: &str, timeout: Duration) -> Result<(), Error> {
+async fn advisory<D: Driver>(
+    session: &mut Session<D>,
+    statements: [&'static str; 2],
+    key: &str,
+    timeout: Duration,
+) -> Result<(), Error> {
     let number = name::digest(key).iter().take(8).fold(0_i64, |number, &byte| number << 8 | i64::from(byte));
-    let sql = "SELECT '', CAST(pg_try_advisory_xact_lock({millis}) AS integer)";
-    let tried = Statement { millis: number, ..Statement::new(sql, "") }.run(session).await?;
+    let [try_lock, lock] = statements.map(|sql| Statement { number, ..Statement::new(sql, "") });
+    let tried = try_lock.run(session).await?;
     if tried.rows.iter().any(|&(_, taken)| taken == 1) {
         return Ok(());
     } else if timeout.is_zero() {
         return Err(Error::Busy);
     }
-    let wait = format!("SELECT pg_advisory_xact_lock({number})");
     // A wait can time out just as the lock is granted. Rolling back the savepoint frees it then.
-    scoped!(session, Scope::Atomic, async { Ok(session.command(&wait).await?) })
+    scoped!(session, Scope::Atomic, lock.run(session)).map(drop)
 }
 
-/// `GET_LOCK` would outlive the transaction. A locking read of a row that is missing would lock a gap, which holds
-/// up other names and not this one.
-async fn row<D: Driver>(session: &mut Session<D>, key: &str, timeout: Duration) -> Result<(), Error> {
-    let (dialect, depth) = (Session::<D>::DIALECT, session.depth()?);
-    let limit = (dialect.limit_waits)(timeout, depth);
-    scoped!(session, Scope::Bare, script(session, &limit))?;
-    // No key has a slash. The row must really change, or Galera would not see two holders collide.
-    let stamp = Statement { id: name::random_id(), ..Statement::new(STAMP_INNODB, &format!("/{key}")) };
+async fn row<D: Driver>(
+    session: &mut Session<D>,
+    stamp: &'static str,
+    key: &str,
+    timeout: Duration,
+) -> Result<(), Error> {
+    let restore = scoped!(session, Scope::Bare, async { Ok(session.limit_waits(timeout).await?) })?;
+    // No key has a slash, so this is not the fence of any lock.
+    let stamp = Statement { id: name::random_id(), ..Statement::new(stamp, &format!("/{key}")) };
     let result = scoped!(session, Scope::Bare, stamp.run(session));
-    // Not in a frame, which a connection that has just lost its transaction would refuse.
-    let restored = match script(session, &(dialect.restore_waits)(depth)).await {
-        Err(error) if result.is_ok() => scoped!(session, Scope::Bare, async { Err(error) }),
-        restored => restored,
+    // This cannot run in a frame, which a connection that has just lost its transaction would refuse.
+    let restored = match &restore {
+        Some(restore) => session.command(restore).await,
+        None => Ok(()),
     };
-    result.and(restored)
-}
-
-async fn script<D: Driver>(session: &mut Session<D>, sql: &str) -> Result<(), Error> {
-    Ok(session.driver.script(sql).get().await?)
+    match (result, restored) {
+        (Ok(_), Err(error)) => scoped!(session, Scope::Bare, async { Err(error.into()) }),
+        (result, _) => result.map(drop),
+    }
 }

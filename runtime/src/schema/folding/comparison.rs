@@ -86,7 +86,7 @@ fn without_parentheses<'t, 'a>(tokens: &'t [Token<'a>]) -> &'t [Token<'a>] {
 fn side(tokens: &[Token], field: &impl Fn(&Token) -> Option<usize>) -> Option<Side> {
     let is_digits = |token: &Token| token.text.bytes().all(|byte| byte.is_ascii_digit());
     let number = match without_parentheses(tokens) {
-        // PostgreSQL prints the casts that it has added, and quotes negative numbers.
+        // A server may print the casts that it has added, and quote negative numbers.
         [value @ .., a, b, to] if a.is(":") && b.is(":") && to.is("numeric") => return side(value, field),
         [quoted, a, b, to]
             if a.is(":")
@@ -120,11 +120,10 @@ fn scaled(text: &str) -> Option<i128> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::dialect::Family;
-    use crate::sql::tokens::tokens;
+    use crate::sql::tokens::{Lexical, tokens};
 
     fn parse(check: &str) -> Option<Vec<Comparison>> {
-        Comparison::parse(&tokens(check, Family::Postgres), &|column| {
+        Comparison::parse(&tokens(check, &Lexical::STANDARD), &|column| {
             ["a", "b"].iter().position(|name| column.names(name))
         })
     }

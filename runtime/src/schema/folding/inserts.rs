@@ -1,15 +1,15 @@
 //! Decides from the catalog whether the rows that closures insert may share a statement.
 
-use super::definition::{Definition, Kind};
 use super::reach::{self, Reach};
-use super::{Apart, Barrier, Unfoldable};
-use crate::Error;
+use super::unfoldable::Unfoldable;
+use super::{Barrier, Separation};
+use crate::backend::catalog::{self, TableKind, Trigger};
+use crate::backend::ddl::triggers::Event;
 use crate::driver::Driver;
-use crate::migration::Event;
 use crate::model::layout::{Layout, TableName};
-use crate::schema::catalog::Trigger;
 use crate::session::Session;
 use crate::sql::tokens::{Token, group, items, tokens};
+use crate::types::error::Error;
 
 /// What the catalog says about inserts into one table.
 #[derive(Default)]
@@ -31,7 +31,7 @@ impl InsertRules {
     /// Rules that are right for any table.
     pub fn assuming_the_worst() -> Self {
         Self {
-            barrier: Some(Barrier { apart: Apart::Alone, reason: Unfoldable::NotPlainTable }),
+            barrier: Some(Barrier { separation: Separation::Alone, reason: Unfoldable::NotPlainTable }),
             lookups: Vec::new(),
         }
     }
@@ -42,36 +42,36 @@ impl InsertRules {
         layout: &Layout,
         table: TableName<'_>,
     ) -> Result<Self, Error> {
-        let (family, definition) = (Session::<D>::FAMILY, Definition::read(session, table).await?);
+        let (dialect, lexical, conn) =
+            (session.dialect(), &session.syntax().lexical, &mut session.executor());
+        let definition = dialect.definition(conn, table).get().await?;
+        let triggers = catalog::enabled_triggers(dialect, conn, table).await?;
         let reaches_out = |trigger: &&Trigger| {
             let is_harmless = Event::names_ours(&trigger.name)
-                || layout.fold_triggers.iter().any(|name| family.same_name(name, &trigger.name))
-                || (!trigger.deferred && reach::of(trigger, family) == Reach::Row(Vec::new()));
+                || layout.fold_triggers.iter().any(|name| lexical.same_name(name, &trigger.name))
+                || (!trigger.deferred && reach::of(trigger, lexical) == Reach::Row(Vec::new()));
             trigger.on_insert && !is_harmless
         };
-        let alone = |reason| Some(Barrier { apart: Apart::Alone, reason });
-        let barrier = match definition
-            .triggers
-            .as_ref()
-            .map(|all| all.iter().filter(reaches_out).max_by_key(|it| it.deferred))
-        {
-            Some(Some(trigger)) => {
-                let apart = if trigger.deferred { Apart::Last } else { Apart::Alone };
-                Some(Barrier { apart, reason: Unfoldable::Trigger(trigger.name.clone()) })
-            }
-            None => alone(Unfoldable::HiddenTriggers(table.name.into())),
-            _ if definition.kind == Kind::Other || family.same_name(table.name, layout.name()) => {
-                alone(Unfoldable::Insert(table.name.into()))
-            }
-            Some(None) => None,
-        };
-        let lookups = definition.clauses.iter().filter_map(|sql| Lookup::of(&tokens(sql, family), table));
+        let alone = |reason| Some(Barrier { separation: Separation::Alone, reason });
+        let barrier =
+            match triggers.as_ref().map(|all| all.iter().filter(reaches_out).max_by_key(|it| it.deferred)) {
+                Some(Some(trigger)) => {
+                    let separation = if trigger.deferred { Separation::Last } else { Separation::Alone };
+                    Some(Barrier { separation, reason: Unfoldable::Trigger(trigger.name.clone()) })
+                }
+                None => alone(Unfoldable::HiddenTriggers(table.name.into())),
+                _ if definition.kind == TableKind::Other || lexical.same_name(table.name, layout.name()) => {
+                    alone(Unfoldable::Insert(table.name.into()))
+                }
+                Some(None) => None,
+            };
+        let lookups = definition.clauses.iter().filter_map(|sql| Lookup::of(&tokens(sql, lexical), table));
         Ok(Self { barrier, lookups: lookups.collect() })
     }
 }
 
 impl Lookup {
-    /// Reads a key as InnoDB prints it.
+    /// Reads the clause of a primary, unique or foreign key.
     fn of(clause: &[Token], table: TableName) -> Option<Self> {
         let name = |token: &Token| token.name().map(String::from);
         let names = |list| items(list).into_iter().map(|item| name(&item[0])).collect::<Option<Vec<_>>>();

@@ -1,46 +1,40 @@
 //! Decides from the catalog which changes of a table a combiner may write together.
 
 mod comparison;
-mod definition;
 pub(crate) mod inserts;
 mod reach;
 mod reader;
-pub(super) mod unfoldable;
-mod values;
+pub(crate) mod unfoldable;
+pub(crate) mod values;
 
 use self::comparison::Comparison;
-use self::definition::{Definition, Kind};
 use self::inserts::InsertRules;
 use self::reader::Reader;
 use self::unfoldable::Unfoldable;
 use self::values::Storage;
-use super::catalog::{self, Column};
-use crate::dialect::Family;
+use crate::backend::catalog::{self, Column, TableKind};
 use crate::driver::Driver;
 use crate::model::layout::{Layout, TableName};
+use crate::model::values::Model;
 use crate::session::Session;
-use crate::sql::text_of;
+use crate::sql::syntax::Render;
 use crate::sql::tokens::tokens;
-use crate::{Error, Model};
-
-/// InnoDB lets a foreign key refer to any indexed column. This query is slow where a schema has many tables.
-const REFERENCED_COLUMNS: &str = "SELECT referenced_column_name FROM information_schema.key_column_usage
-    WHERE table_schema = COALESCE(NULLIF({schema}, ''), DATABASE()) AND referenced_table_name = {table}";
+use crate::types::error::Error;
 
 /// How far a change that cannot be folded must be kept from the others. Each includes those before it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Apart {
+pub(crate) enum Separation {
     /// It is written before its row is changed again. Other rows may share the statement.
-    InTurn,
+    Sequential,
     /// It has a statement of its own, after which any row may be different.
     Alone,
-    /// The commit judges it, so nothing may follow it.
+    /// Only the commit checks it, so nothing may follow it.
     Last,
 }
 
 #[derive(Clone)]
 pub(crate) struct Barrier {
-    pub apart: Apart,
+    pub separation: Separation,
     pub reason: Unfoldable,
 }
 
@@ -81,7 +75,7 @@ impl Rules {
     /// Rules that are right for any table.
     pub fn assuming_the_worst(layout: &Layout) -> Self {
         let mut rules = Self::none(layout);
-        rules.table.push(Barrier { apart: Apart::Alone, reason: Unfoldable::NotPlainTable });
+        rules.table.push(Barrier { separation: Separation::Alone, reason: Unfoldable::NotPlainTable });
         rules
     }
 
@@ -99,48 +93,57 @@ impl Rules {
     }
 
     pub async fn read<M: Model<D::Backend>, D: Driver>(session: &mut Session<D>) -> Result<Self, Error> {
-        let (layout, family, table) = (M::LAYOUT, Session::<D>::FAMILY, (M::LAYOUT.table)());
-        let (definition, columns) =
-            (Definition::read(session, table).await?, catalog::columns(session, table).await?);
-        let mut reader =
-            Reader { layout, family, columns: &columns, selected: Vec::new(), rules: Self::none(layout) };
-        if definition.kind != Kind::Plain {
-            reader.bar_all(Apart::Alone, Unfoldable::NotPlainTable);
+        let (layout, table) = (M::LAYOUT, (M::LAYOUT.table)());
+        let (dialect, lexical, facts) =
+            (session.dialect(), &session.syntax().lexical, session.dialect().catalog());
+        let definition = dialect.definition(&mut session.executor(), table).get().await?;
+        let triggers = catalog::enabled_triggers(dialect, &mut session.executor(), table).await?;
+        let columns = catalog::columns(dialect, &mut session.executor(), table).await?;
+        let mut reader = Reader {
+            layout,
+            lexical,
+            facts,
+            columns: &columns,
+            selected: Vec::new(),
+            rules: Self::none(layout),
+        };
+        if definition.kind != TableKind::Plain {
+            reader.bar_all(Separation::Alone, Unfoldable::NotPlainTable);
         }
         // An embedded struct can hide a `select_expression`, so this looks at the SQL.
-        let selection = text_of(&*M::selection())?;
-        let selection = tokens(&selection, family);
+        let selection = session.backend.text_of(&*M::selection())?;
+        let selection = tokens(&selection, lexical);
         if !selection.iter().all(|token| token.is_any(&[".", ","]) || token.text.starts_with(['"', '`'])) {
-            reader.bar_all(Apart::Alone, Unfoldable::SelectExpression);
+            reader.bar_all(Separation::Alone, Unfoldable::SelectExpression);
         }
         if !layout.counts_versions() {
-            reader.bar_all(Apart::InTurn, Unfoldable::Version);
+            reader.bar_all(Separation::Sequential, Unfoldable::Version);
         }
         reader.selected = reader.named(&selection);
         reader.fields();
         reader.clauses(&definition.clauses);
-        if family == Family::InnoDb && reader.has_indexed_field(&definition.clauses) {
-            let referenced = catalog::ask(session, table, REFERENCED_COLUMNS).await?;
+        if let Some(query) =
+            facts.referenced_columns.filter(|_| reader.has_indexed_field(&definition.clauses))
+        {
+            let referenced = catalog::ask(dialect, &mut session.executor(), table, query).await?;
             referenced.iter().for_each(|[column, ..]| reader.referenced(column));
         }
-        let Some(triggers) = &definition.triggers else {
-            reader.bar_all(Apart::Alone, Unfoldable::HiddenTriggers(table.name.into()));
+        let Some(triggers) = &triggers else {
+            reader.bar_all(Separation::Alone, Unfoldable::HiddenTriggers(table.name.into()));
             return Ok(reader.rules);
         };
         for trigger in triggers.iter().filter(|trigger| trigger.on_update) {
             let logs = reader.trigger(trigger);
-            // The rows of two triggers, or those that SQLite writes, would not keep the order of the changes.
-            let mut is_orderly =
-                logs.is_empty() || (reader.rules.logs.is_empty() && family != Family::Sqlite);
+            // The rows that two triggers insert would not keep the order of the changes.
+            let mut is_orderly = logs.is_empty() || (reader.rules.logs.is_empty() && facts.lists_keep_order);
             for (schema, name) in logs {
-                // InnoDB looks for it beside the trigger's table.
-                let schema = schema.as_deref().or(table.schema.filter(|_| family != Family::Postgres));
+                let schema = schema.as_deref().or(table.schema.filter(|_| facts.triggers_use_own_schema));
                 let log = InsertRules::read(session, layout, TableName { schema, name: &name }).await?;
                 is_orderly &= log.barrier.is_none();
                 reader.rules.logs.push(name);
             }
             if !is_orderly {
-                reader.bar_all(Apart::Alone, Unfoldable::Trigger(trigger.name.clone()));
+                reader.bar_all(Separation::Alone, Unfoldable::Trigger(trigger.name.clone()));
             }
         }
         Ok(reader.rules)

@@ -1,8 +1,7 @@
 //! Finds out from a trigger's source how far its effects reach.
 
-use crate::dialect::Family;
-use crate::schema::catalog::Trigger;
-use crate::sql::tokens::{Token, tokens};
+use crate::backend::catalog::Trigger;
+use crate::sql::tokens::{Lexical, Token, tokens};
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Reach {
@@ -87,17 +86,19 @@ const HARMLESS: &[&str] = &[
     "when",
 ];
 
-pub(super) fn of(trigger: &Trigger, family: Family) -> Reach {
-    if trigger.plain { of_source(&trigger.body, family) } else { Reach::Anywhere }
+pub(super) fn of(trigger: &Trigger, lexical: &Lexical) -> Reach {
+    if trigger.plain {
+        of_source(&trigger.body[trigger.statements_start..], lexical)
+    } else {
+        Reach::Anywhere
+    }
 }
 
-fn of_source(source: &str, family: Family) -> Reach {
-    let all = tokens(source, family);
-    // SQLite's source begins with the event, which is no statement.
-    let event = all.iter().position(|word| family == Family::Sqlite && word.is_any(&["update", "insert"]));
-    let (mut rest, mut tables, mut previous) = (&all[event.map_or(0, |at| at + 1)..], Vec::new(), "");
+fn of_source(source: &str, lexical: &Lexical) -> Reach {
+    let all = tokens(source, lexical);
+    let (mut rest, mut tables, mut previous) = (&all[..], Vec::new(), "");
     let name = |token: &Token| match token.name().unwrap_or_default() {
-        name if family == Family::Postgres && name == token.text => name.to_lowercase(),
+        name if lexical.case_sensitive && name == token.text => name.to_lowercase(),
         name => name.into(),
     };
     loop {
@@ -113,7 +114,7 @@ fn of_source(source: &str, family: Family) -> Reach {
                 tables.push((None, name(table)));
                 after
             }
-            // InnoDB lets an INSERT or a REPLACE leave out INTO.
+            // An INSERT or a REPLACE may leave out INTO.
             [word, after @ ..] if word.is("replace") && !after.first().is_some_and(|next| next.is("(")) => {
                 return Reach::Anywhere;
             }
@@ -155,7 +156,7 @@ mod tests {
             ("NEW.total := total_of(NEW.id)", Reach::Anywhere),
             ("NEW.total := mine.round(NEW.id)", Reach::Anywhere),
         ] {
-            assert_eq!(of_source(source, Family::Postgres), expected, "{source}");
+            assert_eq!(of_source(source, &Lexical::STANDARD), expected, "{source}");
         }
     }
 }

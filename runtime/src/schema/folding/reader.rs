@@ -2,17 +2,18 @@
 
 use super::comparison::Comparison;
 use super::reach::{self, Reach};
+use super::unfoldable::Unfoldable;
 use super::values::Storage;
-use super::{Apart, Barrier, Check, Rules, Unfoldable};
-use crate::dialect::Family;
-use crate::migration::Event;
-use crate::model::layout::{EMBEDDED, FieldType, Layout};
-use crate::schema::catalog::{Column, Trigger};
-use crate::sql::tokens::{Token, group, source, tokens};
+use super::{Barrier, Check, Rules, Separation};
+use crate::backend::catalog::{CatalogRules, Column, Trigger};
+use crate::backend::ddl::triggers::Event;
+use crate::model::layout::{FieldType, Layout};
+use crate::sql::tokens::{Lexical, Token, group, source, tokens};
 
 pub(super) struct Reader<'a> {
     pub layout: &'static Layout,
-    pub family: Family,
+    pub lexical: &'static Lexical,
+    pub facts: &'static CatalogRules,
     pub columns: &'a [Column],
     /// The columns that the model reads.
     pub selected: Vec<&'a Column>,
@@ -20,23 +21,23 @@ pub(super) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn bar_all(&mut self, apart: Apart, reason: Unfoldable) {
-        self.rules.table.push(Barrier { apart, reason });
+    pub fn bar_all(&mut self, separation: Separation, reason: Unfoldable) {
+        self.rules.table.push(Barrier { separation, reason });
     }
 
     /// Bars the changes that write a column. Every change writes the versions.
-    fn bar(&mut self, column: &Column, apart: Apart, reason: fn(String) -> Unfoldable) {
-        let (layout, family) = (self.layout, self.family);
-        let is_column = |name: &str| family.same_name(name, &column.name);
-        let barrier = Barrier { apart, reason: reason(column.name.clone()) };
+    fn bar(&mut self, column: &Column, separation: Separation, reason: fn(String) -> Unfoldable) {
+        let (layout, lexical) = (self.layout, self.lexical);
+        let is_column = |name: &str| lexical.same_name(name, &column.name);
+        let barrier = Barrier { separation, reason: reason(column.name.clone()) };
         if layout.keys.iter().any(|key| is_column(key.name)) {
             return;
         } else if layout.versions.iter().any(|version| is_column(version.name)) {
             return self.rules.table.push(barrier);
         }
-        let is_known = layout.data.iter().any(|field| is_column(field.column));
+        let is_known = layout.data.iter().any(|field| field.column.is_some_and(is_column));
         for (field, rules) in layout.data.iter().zip(&mut self.rules.fields) {
-            if is_column(field.column) || (field.column == EMBEDDED && !is_known) {
+            if field.column.is_some_and(is_column) || (field.column.is_none() && !is_known) {
                 rules.barriers.push(barrier.clone());
             }
         }
@@ -44,13 +45,15 @@ impl<'a> Reader<'a> {
 
     pub fn fields(&mut self) {
         for (field, rules) in self.layout.data.iter().zip(&mut self.rules.fields) {
-            let column = self.columns.iter().find(|column| self.family.same_name(&column.name, field.column));
+            let column = self.columns.iter().find(|column| field.has_column(self.lexical, &column.name));
             rules.is_required = column.is_some_and(|column| !column.nullable);
-            rules.storage = column.and_then(|column| Storage::of(self.family, field.field_type(), column));
+            rules.storage =
+                column.and_then(|column| Storage::of(self.facts.has_decimals, field.field_type(), column));
             if rules.storage.is_none() {
-                rules
-                    .barriers
-                    .push(Barrier { apart: Apart::InTurn, reason: Unfoldable::FieldType(field.field) });
+                rules.barriers.push(Barrier {
+                    separation: Separation::Sequential,
+                    reason: Unfoldable::FieldType(field.field),
+                });
             }
         }
     }
@@ -61,13 +64,13 @@ impl<'a> Reader<'a> {
     }
 
     pub fn clauses(&mut self, clauses: &[String]) {
-        let clauses: Vec<_> = clauses.iter().map(|sql| (sql, tokens(sql, self.family))).collect();
+        let clauses: Vec<_> = clauses.iter().map(|sql| (sql, tokens(sql, self.lexical))).collect();
         let sources: Vec<_> = clauses
             .iter()
             .flat_map(|(_, all)| groups_after(all, "AS"))
             .flat_map(|expression| self.named(expression))
             .collect();
-        sources.iter().for_each(|column| self.bar(column, Apart::InTurn, Unfoldable::Generated));
+        sources.iter().for_each(|column| self.bar(column, Separation::Sequential, Unfoldable::Generated));
         for (sql, all) in &clauses {
             let has = |words: &[&str]| all.iter().any(|token| token.is_any(words));
             let references = all.iter().position(|token| token.is("REFERENCES"));
@@ -79,10 +82,10 @@ impl<'a> Reader<'a> {
                 if columns.iter().any(|column| column.computed) {
                     columns.extend(&sources);
                 }
-                let apart = if has(&["DEFERRED"]) { Apart::Last } else { Apart::Alone };
-                columns.iter().for_each(|column| self.bar(column, apart, Unfoldable::Constraint));
+                let separation = if has(&["DEFERRED"]) { Separation::Last } else { Separation::Alone };
+                columns.iter().for_each(|column| self.bar(column, separation, Unfoldable::Constraint));
             }
-            if self.family == Family::InnoDb && references.is_none() && has(&["UPDATE"]) {
+            if self.facts.has_on_update && references.is_none() && has(&["UPDATE"]) {
                 self.stamp(&all[0].name().unwrap_or_default());
             }
             // The expression of an index can fail on a value.
@@ -90,7 +93,7 @@ impl<'a> Reader<'a> {
             if indexed.iter().any(|token| token.is_any(&["(", "/", "%"])) {
                 self.named(indexed)
                     .iter()
-                    .for_each(|column| self.bar(column, Apart::InTurn, Unfoldable::Constraint));
+                    .for_each(|column| self.bar(column, Separation::Sequential, Unfoldable::Constraint));
             }
             // An old row can fail a CHECK that is NOT VALID, whichever columns a change writes.
             let known = self.rules.checks.len();
@@ -98,51 +101,49 @@ impl<'a> Reader<'a> {
             if let Some(column) =
                 self.rules.checks.get(known).filter(|_| has(&["VALID"])).and_then(|it| it.columns.first())
             {
-                self.bar_all(Apart::InTurn, Unfoldable::Constraint(column.name.clone()));
+                self.bar_all(Separation::Sequential, Unfoldable::Constraint(column.name.clone()));
             }
         }
     }
 
     /// Whether a field that could fold has an index.
     pub fn has_indexed_field(&self, clauses: &[String]) -> bool {
-        let indexes = clauses.iter().map(|sql| tokens(sql, self.family)).filter(|all| is_index(all));
+        let indexes = clauses.iter().map(|sql| tokens(sql, self.lexical)).filter(|all| is_index(all));
         let indexed: Vec<_> = indexes.flatten().collect();
         let mut fields = self.layout.data.iter().zip(&self.rules.fields);
         fields.any(|(field, rules)| {
-            rules.barriers.is_empty() && indexed.iter().any(|token| token.names(field.column))
+            rules.barriers.is_empty()
+                && indexed.iter().any(|token| field.column.is_some_and(|name| token.names(name)))
         })
     }
 
     /// Notes that a foreign key refers to this column.
     pub fn referenced(&mut self, name: &str) {
-        if let Some(column) = self.columns.iter().find(|column| self.family.same_name(&column.name, name)) {
-            self.bar(column, Apart::Alone, Unfoldable::Constraint);
+        if let Some(column) = self.columns.iter().find(|column| self.lexical.same_name(&column.name, name)) {
+            self.bar(column, Separation::Alone, Unfoldable::Constraint);
         }
     }
 
     /// Notes that the database sets this column to the time of a change. Without a version, changes that cancel out
     /// would leave it alone.
     fn stamp(&mut self, name: &str) {
-        let is_read = self.selected.iter().any(|column| self.family.same_name(&column.name, name));
+        let is_read = self.selected.iter().any(|column| self.lexical.same_name(&column.name, name));
         self.rules.stamps.extend((is_read || self.layout.versions.is_empty()).then(|| name.into()));
     }
 
-    /// MariaDB's UPDATE of many rows stores a blank if a trigger sets a column that is NOT NULL to NULL.
+    /// Whether an UPDATE of many rows could store a blank where the trigger sets a column that is NOT NULL to NULL.
     fn may_store_a_blank(&self, trigger: &Trigger) -> bool {
-        let all = tokens(&trigger.body, self.family);
+        let all = tokens(&trigger.body, self.lexical);
         let assigned = all.windows(4).filter(|words| words[0].is("NEW") && words[3].is_any(&["=", ":"]));
-        self.family == Family::InnoDb
+        self.facts.lists_store_blanks
             && assigned.flat_map(|words| self.named(&words[2..3])).any(|column| !column.nullable)
     }
 
     fn check(&mut self, sql: &str, check: &[Token]) {
         let number_field = |token: &Token| {
             let [column] = self.named(&[*token])[..] else { return None };
-            let field = self
-                .layout
-                .data
-                .iter()
-                .position(|field| self.family.same_name(field.column, &column.name))?;
+            let field =
+                self.layout.data.iter().position(|field| field.has_column(self.lexical, &column.name))?;
             self.rules.fields[field].storage.as_ref()?.holds_numbers().then_some(field)
         };
         if let Some(comparisons) = Comparison::parse(check, &number_field) {
@@ -154,9 +155,9 @@ impl<'a> Reader<'a> {
         let is_opaque = reads_whole_row || columns.iter().any(|column| column.computed);
         for column in &columns {
             let mut fields =
-                self.layout.data.iter().filter(|field| self.family.same_name(field.column, &column.name));
+                self.layout.data.iter().filter(|field| field.has_column(self.lexical, &column.name));
             if is_opaque || fields.any(|field| field.field_type() == FieldType::Text) {
-                self.bar(column, Apart::InTurn, Unfoldable::Constraint);
+                self.bar(column, Separation::Sequential, Unfoldable::Constraint);
             }
         }
         if !is_opaque {
@@ -168,22 +169,23 @@ impl<'a> Reader<'a> {
 
     /// Notes a trigger that fires on an UPDATE, and gives the tables in which the order of its inserts can be seen.
     pub fn trigger(&mut self, trigger: &Trigger) -> Vec<(Option<String>, String)> {
-        let (reach, reason) = (reach::of(trigger, self.family), Unfoldable::Trigger(trigger.name.clone()));
+        let (reach, reason) = (reach::of(trigger, self.lexical), Unfoldable::Trigger(trigger.name.clone()));
         if Event::names_ours(&trigger.name) && self.has_versions_of(trigger) {
             return Vec::new();
         }
         self.rules.has_triggers = true;
-        if trigger.diesels && (self.family == Family::Sqlite || reach == Reach::Row(Vec::new())) {
+        if trigger.diesels && (self.facts.triggers_rewrite_rows || reach == Reach::Row(Vec::new())) {
             self.stamp("updated_at");
             return Vec::new();
         }
         match reach {
-            _ if self.layout.fold_triggers.iter().any(|name| self.family.same_name(name, &trigger.name)) => {}
-            _ if trigger.deferred => self.bar_all(Apart::Last, reason),
-            _ if self.may_store_a_blank(trigger) => self.bar_all(Apart::Alone, reason),
-            Reach::Anywhere => self.bar_all(Apart::Alone, reason),
+            _ if self.layout.fold_triggers.iter().any(|name| self.lexical.same_name(name, &trigger.name)) => {
+            }
+            _ if trigger.deferred => self.bar_all(Separation::Last, reason),
+            _ if self.may_store_a_blank(trigger) => self.bar_all(Separation::Alone, reason),
+            Reach::Anywhere => self.bar_all(Separation::Alone, reason),
             Reach::Row(logs) => {
-                self.bar_all(Apart::InTurn, reason);
+                self.bar_all(Separation::Sequential, reason);
                 return logs;
             }
         }
@@ -194,7 +196,7 @@ impl<'a> Reader<'a> {
     fn has_versions_of(&self, trigger: &Trigger) -> bool {
         let is_the_models =
             |column: &Token| self.layout.versions.iter().any(|version| column.names(version.name));
-        let all = tokens(&trigger.body, self.family);
+        let all = tokens(&trigger.body, self.lexical);
         let mut versions =
             all.windows(3).filter(|words| !words[0].is("=") && words[1].is(">") && words[2].is("OLD"));
         !self.layout.versions.is_empty() && versions.all(|words| is_the_models(&words[0]))

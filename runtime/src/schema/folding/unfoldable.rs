@@ -27,6 +27,23 @@ pub enum Unfoldable {
     Insert(String),
 }
 
+impl Unfoldable {
+    /// The value of the label `reason` in metrics.
+    pub(crate) fn label(&self) -> &'static str {
+        match self {
+            Self::Trigger(_) => "trigger",
+            Self::HiddenTriggers(_) => "hidden_triggers",
+            Self::NotPlainTable => "not_plain_table",
+            Self::SelectExpression => "select_expression",
+            Self::Version => "version",
+            Self::Generated(_) => "generated",
+            Self::Constraint(_) => "constraint",
+            Self::FieldType(_) => "field_type",
+            Self::Insert(_) => "insert",
+        }
+    }
+}
+
 impl fmt::Display for Unfoldable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

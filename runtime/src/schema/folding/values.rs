@@ -1,9 +1,9 @@
 //! Tells whether a column stores a value just as it is given. In doubt the answer is no, which only costs a write.
 
-use crate::dialect::Family;
+use crate::backend::Dialect;
+use crate::backend::catalog::Column;
 use crate::model::layout::FieldType;
 use crate::model::probe::Shown;
-use crate::schema::catalog::Column;
 
 /// Every text column holds this many bytes unless it declares fewer, and so does every index.
 const SHORT_TEXT: usize = 255;
@@ -20,7 +20,7 @@ pub(crate) struct Storage {
 }
 
 impl Storage {
-    pub fn of(family: Family, field: FieldType, column: &Column) -> Option<Self> {
+    pub fn of(has_decimals: bool, field: FieldType, column: &Column) -> Option<Self> {
         let names: &[&str] = match field {
             FieldType::Integer | FieldType::Bool => {
                 &["tinyint", "smallint", "mediumint", "int", "integer", "bigint", "bool", "boolean"]
@@ -28,20 +28,19 @@ impl Storage {
             FieldType::Text => {
                 &["text", "tinytext", "mediumtext", "longtext", "varchar", "character varying"]
             }
-            // SQLite stores a decimal as a float.
-            FieldType::Decimal if family != Family::Sqlite => &["decimal", "numeric"],
+            FieldType::Decimal if has_decimals => &["decimal", "numeric"],
             FieldType::Decimal | FieldType::Bytes | FieldType::Other => &[],
         };
         let whole = column.sql_type.to_lowercase();
         let (name, rest) = whole.split_once('(').unwrap_or((&whole, ""));
-        // PostgreSQL's scale can be negative, and then rounds whole numbers too.
+        // A scale can be negative, and then rounds whole numbers too.
         let arguments = rest.split([',', ')']).filter_map(|part| part.trim().parse::<i32>().ok());
         (!column.computed && names.contains(&name.trim_end_matches(" unsigned").trim())).then(|| Self {
             field,
             nullable: column.nullable,
             unsigned: whole.contains("unsigned"),
             arguments: arguments.map(|number| number.try_into().unwrap_or(usize::MAX)).collect(),
-            max: column.max(family),
+            max: column.max,
         })
     }
 
@@ -81,16 +80,11 @@ impl Storage {
     }
 
     /// What goes around a bound number, so that an expression treats it as this column's.
-    pub fn cast(&self, family: Family) -> [String; 2] {
-        let target = match (family, self.field, &self.arguments[..]) {
-            (Family::Postgres, ..) => return Default::default(),
-            (Family::Sqlite, ..) => "INTEGER".into(),
-            (Family::InnoDb, FieldType::Decimal, [precision, scale]) => {
-                format!("DECIMAL({precision}, {scale})")
-            }
-            (Family::InnoDb, ..) => if self.unsigned { "UNSIGNED" } else { "SIGNED" }.into(),
-        };
-        ["CAST(".into(), format!(" AS {target})")]
+    pub fn cast(&self, dialect: &dyn Dialect) -> [String; 2] {
+        let precision_and_scale =
+            <[usize; 2]>::try_from(&self.arguments[..]).ok().filter(|_| self.field == FieldType::Decimal);
+        let target = dialect.cast_target(precision_and_scale, self.unsigned);
+        target.map(|target| ["CAST(".into(), format!(" AS {target})")]).unwrap_or_default()
     }
 }
 
@@ -112,10 +106,18 @@ mod tests {
             (Text, "char(3)", &[], &["abc"]),
             (Integer, "double", &[], &["1"]),
         ] {
-            let (name, sql_type) = (String::new(), sql_type.into());
-            let column =
-                Column { name, sql_type, nullable: false, invisible: false, computed: false, fresh: false };
-            let storage = Storage::of(Family::InnoDb, field, &column);
+            let (name, max, sql_type) =
+                (String::new(), crate::backend::catalog::largest_by_name(sql_type), sql_type.into());
+            let column = Column {
+                name,
+                sql_type,
+                max,
+                nullable: false,
+                invisible: false,
+                computed: false,
+                fresh: false,
+            };
+            let storage = Storage::of(true, field, &column);
             let is_kept =
                 |text: &&str| storage.as_ref().is_some_and(|storage| storage.keeps(Shown::Value(text)));
             assert!(kept.iter().all(is_kept) && !changed.iter().any(is_kept), "{}", column.sql_type);

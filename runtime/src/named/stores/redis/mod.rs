@@ -6,7 +6,7 @@ pub(in crate::named) mod redlock;
 use std::time::{Duration, Instant};
 
 use self::node::{Bid, NextWaiter, Node};
-use crate::named::bells::{Bell, Bells};
+use crate::named::notifier::{Notifier, Subscriber};
 use crate::named::store::poll_pause;
 use crate::named::{Answer, Claim, Store, StoreError};
 
@@ -16,14 +16,14 @@ use crate::named::{Answer, Claim, Store, StoreError};
 /// persistence, evicts, or fails over.
 pub struct Redis {
     node: Node,
-    bells: Bells,
+    notifier: Notifier,
 }
 
 impl Redis {
     /// Uses the client's server.
     pub fn new(client: redis::Client) -> Self {
-        let bells = Bells::default();
-        Self { node: Node::new(client, bells.clone()), bells }
+        let notifier = Notifier::default();
+        Self { node: Node::new(client, notifier.clone()), notifier }
     }
 }
 
@@ -32,12 +32,12 @@ impl Redis {
 pub struct Place {
     has_asked: bool,
     in_line: bool,
-    /// The bell, and the time after which to ask without a ring.
-    waiting: Option<(Bell, Duration)>,
-    /// When the claim joined the line, if it has not asked since. A ring then proves a grant that is younger than
-    /// this. Later, a ring could be the late news of a grant that has already expired.
+    /// The subscriber, and the time after which to ask without a notification.
+    waiting: Option<(Subscriber, Duration)>,
+    /// When the claim joined the line, if it has not asked since. A notification then proves a grant that is younger than
+    /// this. Later, a notification could be the late news of a grant that has already expired.
     joined: Option<Instant>,
-    rung: bool,
+    was_notified: bool,
 }
 
 impl Place {
@@ -51,18 +51,20 @@ impl Store for Redis {
 
     async fn acquire(&self, claim: &Claim, place: &mut Place) -> Result<Answer, StoreError> {
         place.waiting = None;
-        if let Some(joined) = place.joined.take().filter(|_| place.rung) {
+        if let Some(joined) = place.joined.take().filter(|_| place.was_notified) {
             place.in_line = false;
             return Ok(Answer::Granted(claim.lease().saturating_sub(joined.elapsed())));
         }
-        if !std::mem::replace(&mut place.has_asked, true) {
-            if self.node.set(&place.bid(claim)).await? {
+        if !place.has_asked {
+            place.has_asked = true;
+            let is_set = self.node.set(&place.bid(claim)).await?;
+            if is_set {
                 return Ok(Answer::Granted(claim.lease()));
             } else if claim.patience().is_zero() {
                 return Ok(Answer::Busy);
             }
         }
-        let bell = self.bells.listen(claim.id());
+        let subscriber = self.notifier.subscribe(claim.id());
         let woken = !claim.patience().is_zero() && self.node.subscribe().await?;
         let joined = (woken && !place.in_line).then(Instant::now);
         place.in_line |= woken;
@@ -70,8 +72,8 @@ impl Store for Redis {
             return Ok(Answer::Granted(claim.lease()));
         };
         // Nobody announces an expiry.
-        (place.waiting, place.joined) = (Some((bell, if woken { ttl } else { poll_pause() })), joined);
-        place.rung = false;
+        (place.waiting, place.joined) = (Some((subscriber, if woken { ttl } else { poll_pause() })), joined);
+        place.was_notified = false;
         Ok(if place.in_line { Answer::Queued } else { Answer::Busy })
     }
 
@@ -84,8 +86,8 @@ impl Store for Redis {
     }
 
     async fn wait(&self, _: &Claim, place: &mut Place) {
-        if let Some((bell, limit)) = &mut place.waiting {
-            place.rung = bell.wait(*limit).await;
+        if let Some((subscriber, limit)) = &mut place.waiting {
+            place.was_notified = subscriber.wait(*limit).await;
         }
     }
 }

@@ -10,7 +10,7 @@ use redis::{AsyncConnectionConfig, Client, FromRedisValue, RedisResult, Script};
 use tokio::sync::OnceCell;
 use tokio::task::JoinHandle;
 
-use crate::named::bells::Bells;
+use crate::named::notifier::Notifier;
 use crate::named::{Claim, locked, name};
 
 static CLAIM: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("claim.lua")));
@@ -21,7 +21,7 @@ pub(super) struct Node {
     client: Client,
     /// Where this process hears the ids of its waiters whose turn has come.
     channel: String,
-    bells: Bells,
+    notifier: Notifier,
     link: Mutex<Arc<Link>>,
 }
 
@@ -35,7 +35,7 @@ struct Link {
 
 struct Subscription {
     reader: JoinHandle<()>,
-    bells: Bells,
+    notifier: Notifier,
     /// Set before the waiters are interrupted, so that none of them goes back to sleep on a dead connection.
     ended: Arc<AtomicBool>,
 }
@@ -43,7 +43,7 @@ struct Subscription {
 impl Drop for Subscription {
     fn drop(&mut self) {
         self.reader.abort();
-        self.bells.interrupt();
+        self.notifier.interrupt();
     }
 }
 
@@ -106,8 +106,13 @@ impl Bid<'_> {
 }
 
 impl Node {
-    pub fn new(client: Client, bells: Bells) -> Self {
-        Self { client, channel: format!("diesel-lock:{}", name::random_id()), bells, link: Mutex::default() }
+    pub fn new(client: Client, notifier: Notifier) -> Self {
+        Self {
+            client,
+            channel: format!("diesel-lock:{}", name::random_id()),
+            notifier,
+            link: Mutex::default(),
+        }
     }
 
     fn link(&self) -> InUse<'_> {
@@ -171,16 +176,16 @@ impl Node {
             Err(refusal) if refusal.code().is_some() => return Ok(None),
             result => result?,
         }
-        let (mut messages, bells) = (subscriber.into_on_message(), self.bells.clone());
+        let (mut messages, notifier) = (subscriber.into_on_message(), self.notifier.clone());
         let ended = Arc::new(AtomicBool::new(false));
         let has_ended = ended.clone();
         let reader = tokio::spawn(async move {
             while let Some(message) = messages.next().await {
-                bells.ring(&String::from_utf8_lossy(message.get_payload_bytes()));
+                notifier.notify(&String::from_utf8_lossy(message.get_payload_bytes()));
             }
             has_ended.store(true, SeqCst);
-            bells.interrupt();
+            notifier.interrupt();
         });
-        Ok(Some(Subscription { reader, bells: self.bells.clone(), ended }))
+        Ok(Some(Subscription { reader, notifier: self.notifier.clone(), ended }))
     }
 }

@@ -9,10 +9,10 @@ use futures_util::stream::FuturesUnordered;
 use redis::RedisResult;
 
 use super::node::{Bid, NextWaiter, Node};
-use crate::Error;
-use crate::named::bells::{Bell, Bells};
+use crate::named::notifier::{Notifier, Subscriber};
 use crate::named::{Answer, Claim, Store, StoreError, background};
-use crate::retry::backoff;
+use crate::session::retry::backoff;
+use crate::types::error::Error;
 
 /// The longest wait for one node. A silent one must leave time for the others.
 const NODE_LIMIT: Duration = Duration::from_millis(500);
@@ -26,7 +26,7 @@ const SPLIT_ROUNDS: u32 = 5;
 /// A server that restarts without its data should stay away for one lease, or the lock can be granted twice.
 pub struct Redlock {
     nodes: Vec<Arc<Node>>,
-    bells: Bells,
+    notifier: Notifier,
 }
 
 /// A claim's rounds of voting.
@@ -35,7 +35,7 @@ pub struct Rounds {
     /// Part of the stored value, so that the late undoing of one round cannot take a vote from the next.
     count: u32,
     in_line: bool,
-    bell: Option<Bell>,
+    subscriber: Option<Subscriber>,
 }
 
 #[derive(Clone, Copy)]
@@ -62,10 +62,10 @@ impl Redlock {
         if servers.len() < clients.len().max(3) {
             return Err(Error::Invalid("Redlock needs three or more Redis servers, each named once"));
         }
-        let bells = Bells::default();
+        let notifier = Notifier::default();
         Ok(Self {
-            nodes: clients.into_iter().map(|client| Node::new(client, bells.clone()).into()).collect(),
-            bells,
+            nodes: clients.into_iter().map(|client| Node::new(client, notifier.clone()).into()).collect(),
+            notifier,
         })
     }
 
@@ -133,13 +133,13 @@ impl Store for Redlock {
 
     async fn acquire(&self, claim: &Claim, rounds: &mut Rounds) -> Result<Answer, StoreError> {
         rounds.in_line |= rounds.count > 0 && !claim.patience().is_zero();
-        rounds.bell = rounds.in_line.then(|| self.bells.listen(claim.id()));
+        rounds.subscriber = rounds.in_line.then(|| self.notifier.subscribe(claim.id()));
         let (start, mut tries) = (Instant::now(), 0);
         let votes = loop {
             (rounds.count, tries) = (rounds.count.wrapping_add(1), tries + 1);
             let votes = self.vote(Request::Acquire, claim, rounds).await;
             if votes.yes >= self.majority() {
-                rounds.bell = None;
+                rounds.subscriber = None;
                 return Ok(Answer::Granted(claim.lease()));
             }
             if votes.no < self.nodes.len() {
@@ -167,11 +167,11 @@ impl Store for Redlock {
     }
 
     async fn wait(&self, _: &Claim, rounds: &mut Rounds) {
-        if let Some(bell) = &mut rounds.bell {
+        if let Some(subscriber) = &mut rounds.subscriber {
             let pause = backoff(rounds.count.saturating_add(3), LONGEST_PAUSE);
             let rest = background::sleep(pause);
-            // A node that fails each round interrupts the bell each time, which must not end the pause.
-            if !bell.wait(pause).await {
+            // A node that fails each round interrupts the subscriber each time, which must not end the pause.
+            if !subscriber.wait(pause).await {
                 rest.await;
             }
         }

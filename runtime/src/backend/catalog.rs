@@ -1,0 +1,263 @@
+//! What a database says about a table.
+
+use diesel::QueryResult;
+
+use super::Dialect;
+use super::executor::Executor;
+use crate::model::layout::TableName;
+use crate::sql::tokens::{Lexical, group, items, source, tokens};
+use crate::types::reply::Reply;
+
+pub trait Catalog {
+    fn catalog(&self) -> &'static CatalogRules;
+
+    /// Reads the parts of a table's definition that react to a write.
+    fn definition<'a>(
+        &self,
+        conn: &'a mut dyn Executor,
+        table: TableName<'a>,
+    ) -> Reply<'a, QueryResult<Definition>>;
+
+    /// Looks for settings of the table and the connection that break our promises.
+    fn hazards<'a>(
+        &self,
+        conn: &'a mut dyn Executor,
+        table: TableName<'a>,
+        in_transaction: bool,
+    ) -> Reply<'a, QueryResult<Vec<Hazard>>>;
+
+    /// Whether an empty list of triggers proves that there are none.
+    fn may_see_triggers<'a>(
+        &self,
+        _conn: &'a mut dyn Executor,
+        _table: TableName<'a>,
+    ) -> Reply<'a, QueryResult<bool>> {
+        Reply::Ready(Ok(true))
+    }
+
+    /// Reads a row of the query for triggers.
+    fn trigger(&self, row: [String; 3]) -> Trigger {
+        Trigger::from_row(row)
+    }
+
+    /// The largest integer that a column of this type holds.
+    fn largest_integer(&self, sql_type: &str) -> i128 {
+        largest_by_name(sql_type)
+    }
+
+    /// The type to which a bound number must be cast, so that an expression treats it as that of a column.
+    fn cast_target(&self, precision_and_scale: Option<[usize; 2]>, unsigned: bool) -> Option<String>;
+}
+
+/// The queries are templates for [`Executor::strings`].
+pub struct CatalogRules {
+    /// The schema of a table that names none, if the queries need one.
+    pub default_schema: Option<&'static str>,
+    /// For each column: the name, the type, and words for its properties.
+    pub columns: &'static str,
+    /// For each column of each index, in order: the index, the column, and `unique` if the index is.
+    pub indexes: &'static str,
+    /// For each trigger: the name, the source, and words for its properties.
+    pub triggers: &'static str,
+    /// The columns to which foreign keys refer, where that can be any indexed column and not only a unique one.
+    pub referenced_columns: Option<&'static str>,
+    /// The columns that every table has and that can be versions.
+    pub system_columns: &'static [&'static str],
+    /// Whether a decimal column stores a decimal, and not a float.
+    pub has_decimals: bool,
+    /// Whether a column can have `ON UPDATE`, which an assignment of its old value holds back.
+    pub has_on_update: bool,
+    /// Whether a trigger can see the new value of a generated column.
+    pub triggers_see_generated: bool,
+    /// Whether triggers run after the write, and change their row by writing it again.
+    pub triggers_rewrite_rows: bool,
+    /// Whether a table that a trigger names without a schema is in the schema of the trigger's table.
+    pub triggers_use_own_schema: bool,
+    /// Whether an UPDATE of a list can fire its triggers in the order of the list.
+    pub lists_keep_order: bool,
+    /// Whether an UPDATE of a list stores a blank if a trigger sets a column that is NOT NULL to NULL.
+    pub lists_store_blanks: bool,
+    /// Whether a version that the database advances stays the same for all writes of one transaction.
+    pub versions_repeat_in_transaction: bool,
+}
+
+#[derive(Clone)]
+pub struct Column {
+    pub name: String,
+    pub sql_type: String,
+    pub nullable: bool,
+    pub invisible: bool,
+    /// It is generated, or set `ON UPDATE`.
+    pub computed: bool,
+    /// The largest integer that it holds.
+    pub max: i128,
+    /// Its default never repeats.
+    pub fresh: bool,
+}
+
+pub struct Index {
+    pub columns: Vec<String>,
+    pub unique: bool,
+}
+
+pub struct Trigger {
+    pub name: String,
+    /// It is empty if the account may not see it.
+    pub body: String,
+    /// Where in the body its statements begin, if the event comes before them.
+    pub statements_start: usize,
+    pub enabled: bool,
+    /// It runs at the point of an UPDATE where it can set a column.
+    pub can_maintain: bool,
+    pub on_update: bool,
+    pub on_insert: bool,
+    /// It runs once for each row, and its body is SQL.
+    pub plain: bool,
+    /// It runs at the commit.
+    pub deferred: bool,
+    /// It is the one that `diesel_manage_updated_at` installs.
+    pub diesels: bool,
+}
+
+impl Trigger {
+    pub(super) fn from_row([name, body, is]: [String; 3]) -> Self {
+        Self {
+            name,
+            enabled: !is.contains("disabled"),
+            can_maintain: is.contains("maintains"),
+            on_update: is.contains("update"),
+            on_insert: is.contains("insert"),
+            plain: !is.contains("opaque") && !body.is_empty(),
+            deferred: is.contains("deferred"),
+            diesels: is.contains("diesels"),
+            body,
+            statements_start: 0,
+        }
+    }
+}
+
+pub struct Definition {
+    pub kind: TableKind,
+    /// The SQL of each column, constraint and index, which is alike on all backends.
+    pub clauses: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum TableKind {
+    Plain,
+    /// A table whose partitions have no triggers.
+    Partitioned,
+    /// A view, or anything else whose definition does not tell all.
+    Other,
+}
+
+impl Definition {
+    pub(super) const UNKNOWN: Self = Self { kind: TableKind::Other, clauses: Vec::new() };
+
+    /// Takes the clauses of a CREATE TABLE. Any other statement leaves the table unknown.
+    pub(super) fn add_create_table(&mut self, sql: &str, lexical: &Lexical) {
+        let all = tokens(sql, lexical);
+        if let Some((list, options)) = group(&all).filter(|_| all.get(1).is_some_and(|word| word.is("TABLE")))
+        {
+            self.clauses.extend(items(list).into_iter().map(|item| source(sql, item).to_owned()));
+            // System versioning keeps a copy of each change.
+            if !options.iter().any(|option| option.is("VERSIONING")) {
+                self.kind = TableKind::Plain;
+            }
+        }
+    }
+}
+
+/// A setting that breaks our promises. Each `fix` is the SQL that mends it.
+pub enum Hazard {
+    ReadOnly,
+    AutocommitOff {
+        fix: String,
+    },
+    DirtyReads {
+        fix: String,
+    },
+    NoTransactions {
+        engine: String,
+        fix: String,
+    },
+    /// This table inherits from the model's, and has no update trigger of ours.
+    UnguardedChild(String),
+}
+
+/// Runs one of a dialect's queries about a table.
+pub(crate) async fn ask(
+    dialect: &dyn Dialect,
+    conn: &mut dyn Executor,
+    table: TableName<'_>,
+    query: &'static str,
+) -> QueryResult<Vec<[String; 3]>> {
+    conn.strings(query, TableName { schema: table.schema.or(dialect.catalog().default_schema), ..table })
+        .get()
+        .await
+}
+
+pub(crate) async fn columns(
+    dialect: &dyn Dialect,
+    conn: &mut dyn Executor,
+    table: TableName<'_>,
+) -> QueryResult<Vec<Column>> {
+    let column = |[name, sql_type, is]: [String; 3]| Column {
+        name,
+        max: dialect.largest_integer(&sql_type),
+        sql_type,
+        nullable: is.contains("nullable"),
+        invisible: is.contains("invisible"),
+        computed: is.contains("computed"),
+        fresh: is.contains("fresh"),
+    };
+    Ok(ask(dialect, conn, table, dialect.catalog().columns).await?.into_iter().map(column).collect())
+}
+
+pub(crate) async fn indexes(
+    dialect: &dyn Dialect,
+    conn: &mut dyn Executor,
+    table: TableName<'_>,
+) -> QueryResult<Vec<Index>> {
+    let index = |rows: &[[String; 3]]| Index {
+        columns: rows.iter().map(|[_, column, _]| column.clone()).collect(),
+        unique: rows[0][2] == "unique",
+    };
+    Ok(ask(dialect, conn, table, dialect.catalog().indexes)
+        .await?
+        .chunk_by(|a, b| a[0] == b[0])
+        .map(index)
+        .collect())
+}
+
+pub(crate) async fn triggers(
+    dialect: &dyn Dialect,
+    conn: &mut dyn Executor,
+    table: TableName<'_>,
+) -> QueryResult<Vec<Trigger>> {
+    let rows = ask(dialect, conn, table, dialect.catalog().triggers).await?;
+    Ok(rows.into_iter().map(|row| dialect.trigger(row)).collect())
+}
+
+/// The triggers that fire, or `None` if the account may not see them.
+pub(crate) async fn enabled_triggers(
+    dialect: &dyn Dialect,
+    conn: &mut dyn Executor,
+    table: TableName<'_>,
+) -> QueryResult<Option<Vec<Trigger>>> {
+    let all = triggers(dialect, conn, table).await?;
+    let is_complete = !all.is_empty() || dialect.may_see_triggers(conn, table).get().await?;
+    Ok(is_complete.then(|| all.into_iter().filter(|trigger| trigger.enabled).collect()))
+}
+
+pub(crate) fn largest_by_name(sql_type: &str) -> i128 {
+    let sql_type = sql_type.to_lowercase();
+    let bits = match sql_type.split(['(', ' ']).next() {
+        Some("tinyint") => 8,
+        Some("smallint") => 16,
+        Some("mediumint") => 24,
+        Some("int" | "integer") => 32,
+        _ => 64,
+    };
+    (1 << (bits - u32::from(!sql_type.contains("unsigned")))) - 1
+}
