@@ -68,6 +68,7 @@ mod layers;
 /// Put it beside that derive. Each connection in the enum needs the feature of its database. If this crate is renamed, add
 /// `#[lock(crate = path)]`.
 pub use diesel_lock_macros::LockConnection;
+
 /// Makes a struct a versioned model. It must also derive Diesel's `Queryable` and `Selectable`.
 ///
 /// | Attribute | On | Meaning |

@@ -1,4 +1,4 @@
-//! A TCP relay on loopback that can delay replies, or drop one and hang up.
+//! A TCP relay on loopback that can delay replies, drop one and hang up, or rewrite requests.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -22,6 +22,22 @@ struct State {
     cut_at: AtomicUsize,
     /// For the replies to the next commits.
     mishaps: Mutex<Vec<Mishap>>,
+    rewrites: Mutex<Vec<Rewrite>>,
+}
+
+struct Rewrite {
+    from: &'static str,
+    to: String,
+    count: usize,
+}
+
+impl Rewrite {
+    fn apply(&mut self, request: &mut [u8]) {
+        if let Some(start) = request.windows(self.from.len()).position(|text| text == self.from.as_bytes()) {
+            request[start..][..self.from.len()].copy_from_slice(self.to.as_bytes());
+            self.count += 1;
+        }
+    }
 }
 
 /// What happens to a reply.
@@ -66,6 +82,16 @@ impl Relay {
         self.state.mishaps.lock().unwrap().push(mishap);
     }
 
+    /// Replaces a text in requests with one that is no longer. Spaces keep the length of the packet.
+    pub fn rewrite(&self, from: &'static str, to: &str) {
+        self.state.rewrites.lock().unwrap().push(Rewrite { from, to: format!("{to:0$}", from.len()), count: 0 });
+    }
+
+    /// In how many requests a text has been replaced.
+    pub fn rewritten(&self, from: &str) -> usize {
+        self.state.rewrites.lock().unwrap().iter().filter(|it| it.from == from).map(|it| it.count).sum()
+    }
+
     /// Whether each mishap has met a commit.
     pub fn has_spoilt_all(&self) -> bool {
         self.state.mishaps.lock().unwrap().is_empty()
@@ -95,6 +121,7 @@ fn serve(client: TcpStream, server: TcpStream, delay: Duration, state: Arc<State
         pump(requests, |bytes| {
             let commits = seen.lock().unwrap().is_in(bytes);
             let _ = asking.send(commits.then(|| shared.mishaps.lock().unwrap().pop()).flatten());
+            shared.rewrites.lock().unwrap().iter_mut().for_each(|rewrite| rewrite.apply(bytes));
             to_server.write_all(bytes).is_ok()
         });
         drop(to_server.shutdown(Shutdown::Both));
@@ -166,7 +193,7 @@ impl Commits {
     }
 }
 
-fn pump(mut from: TcpStream, mut forward: impl FnMut(&[u8]) -> bool) {
+fn pump(mut from: TcpStream, mut forward: impl FnMut(&mut [u8]) -> bool) {
     let mut buffer = vec![0; 1 << 16];
-    while from.read(&mut buffer).is_ok_and(|count| count > 0 && forward(&buffer[..count])) {}
+    while from.read(&mut buffer).is_ok_and(|count| count > 0 && forward(&mut buffer[..count])) {}
 }

@@ -6,7 +6,9 @@ use diesel::row::Row;
 use diesel::serialize::ToSql;
 use diesel::sql_types::{BigInt, Integer, Text};
 
-use crate::model::values::{Clause, Node, Values};
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "mariadb"))]
+use crate::model::values::Values;
+use crate::model::values::{Clause, Node};
 
 /// Reads and binds the integers and strings of our own statements. As a trait it spares callers four bounds.
 pub trait Scalars: diesel::backend::Backend {

@@ -67,6 +67,7 @@ pub trait Driver: Send {
     fn sleep(duration: Duration, event: Option<EventListener>) -> Reply<'static, bool>;
 
     /// Lets other threads or tasks run, if any can.
+    #[cfg_attr(not(any(feature = "r2d2", feature = "deadpool", feature = "bb8")), allow(dead_code))]
     fn give_way() -> Reply<'static, ()>;
 
     /// Notes that the call has ended in order, and was not cancelled.
