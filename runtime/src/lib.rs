@@ -65,8 +65,8 @@ mod layers;
 
 /// Lets every call work on an enum that derives Diesel's `MultiConnection`, blocking or async.
 ///
-/// Put it beside that derive. Each connection in the enum needs the feature of its database. If this crate is renamed, add
-/// `#[lock(crate = path)]`.
+/// Put it beside that derive. Each connection in the enum needs the feature of its database. If this crate is renamed,
+/// add `#[lock(crate = path)]`.
 pub use diesel_lock_macros::LockConnection;
 
 /// Makes a struct a versioned model. It must also derive Diesel's `Queryable` and `Selectable`.

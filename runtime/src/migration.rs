@@ -260,7 +260,8 @@ pub fn lock_tables(database: Database) -> Scripts {
              {time} BIGINT NOT NULL\n){options};\n"
         )
     };
-    // A fenced transaction locks its fence's row, which must not hold up the renewal of its lease. So there are two tables.
+    // A fenced transaction locks its fence's row, which must not hold up the renewal of its lease. So there are two
+    // tables.
     Scripts {
         name: "diesel_lock_tables".into(),
         up: create("diesel_lock_leases", "holder", "expires_at")

@@ -84,7 +84,11 @@ impl Relay {
 
     /// Replaces a text in requests with one that is no longer. Spaces keep the length of the packet.
     pub fn rewrite(&self, from: &'static str, to: &str) {
-        self.state.rewrites.lock().unwrap().push(Rewrite { from, to: format!("{to:0$}", from.len()), count: 0 });
+        self.state.rewrites.lock().unwrap().push(Rewrite {
+            from,
+            to: format!("{to:0$}", from.len()),
+            count: 0,
+        });
     }
 
     /// In how many requests a text has been replaced.

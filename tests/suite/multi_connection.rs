@@ -38,7 +38,9 @@ mod asynchronous {
     use diesel_async::pooled_connection::AsyncDieselConnectionManager;
     use diesel_async::pooled_connection::deadpool::Pool;
     use diesel_async::sync_connection_wrapper::SyncConnectionWrapper;
-    use diesel_async::{AsyncConnection, AsyncMysqlConnection, AsyncPgConnection, RunQueryDsl, SimpleAsyncConnection};
+    use diesel_async::{
+        AsyncConnection, AsyncMysqlConnection, AsyncPgConnection, RunQueryDsl, SimpleAsyncConnection,
+    };
     use diesel_lock_test_macros::asynchronous as flavor;
 
     type AsyncSqliteConnection = SyncConnectionWrapper<SqliteConnection>;

@@ -9,7 +9,7 @@ use crate::model::key::Target;
 use crate::model::policy::Policy;
 use crate::model::values::Model;
 use crate::ops::body::{Edit, Work};
-use crate::ops::modify;
+use crate::ops::{modify, transaction};
 use crate::session::closure_error::TransactionError;
 use crate::types::error::Error;
 
@@ -92,7 +92,7 @@ impl Policy {
             "",
             conn,
             self.settings,
-            modify::transaction,
+            transaction::run,
             precondition = &(),
             body = Work::<_, Kind, false>::new(work)
         )

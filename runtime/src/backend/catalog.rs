@@ -91,7 +91,7 @@ pub struct Column {
     pub computed: bool,
     /// The largest integer that it holds.
     pub max: i128,
-    /// Its default never repeats.
+    /// Its default gives a value that was never used before.
     pub fresh: bool,
 }
 
@@ -246,7 +246,7 @@ pub(crate) async fn enabled_triggers(
     table: TableName<'_>,
 ) -> QueryResult<Option<Vec<Trigger>>> {
     let all = triggers(dialect, conn, table).await?;
-    let is_complete = !all.is_empty() || dialect.may_see_triggers(conn, table).get().await?;
+    let is_complete = if all.is_empty() { dialect.may_see_triggers(conn, table).get().await? } else { true };
     Ok(is_complete.then(|| all.into_iter().filter(|trigger| trigger.enabled).collect()))
 }
 

@@ -18,8 +18,8 @@ pub trait Errors {
     /// Whether a commit failed because its transaction had been rolled back already.
     fn was_rolled_back(&self, error: &DieselError) -> bool;
 
-    /// Whether this is the message of a conflict to which Diesel gives no kind. It is the last resort for a caller's error
-    /// type that hides the code, and is asked of every dialect.
+    /// Whether this is the message of a conflict to which Diesel gives no kind. It is the last resort for a caller's
+    /// error type that hides the code, and is asked of every dialect.
     fn is_conflict_message(&self, _message: &str) -> bool {
         false
     }
@@ -29,8 +29,8 @@ pub trait Errors {
         false
     }
 
-    /// Finds out what an error meant where Diesel does not say, and makes the connection fit for the next attempt. It runs
-    /// before any rollback.
+    /// Finds out what an error meant where Diesel does not say, and makes the connection fit for the next attempt. It
+    /// runs before any rollback.
     fn diagnose<'a>(
         &self,
         _conn: &'a mut dyn Executor,

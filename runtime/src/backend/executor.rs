@@ -22,8 +22,8 @@ pub trait Executor: Send {
     /// that statement, provided that the server can prepare it.
     fn prepared_begin<'a>(&'a mut self, sql: &'a str) -> Reply<'a, QueryResult<usize>>;
 
-    /// Gives up to three strings of each row. In the template, `{table}` and `{schema}` are bound as strings, `{catalog}`
-    /// is the schema as a name, and `{qualified}` is the table as a name.
+    /// Gives up to three strings of each row. In the template, `{table}` and `{schema}` are bound as strings,
+    /// `{catalog}` is the schema as a name, and `{qualified}` is the table as a name.
     fn strings<'a>(&'a mut self, template: &'static str, table: TableName<'a>) -> Rows<'a, [String; 3]>;
 
     /// Gives the string and the integer with which each row begins.

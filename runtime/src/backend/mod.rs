@@ -1,8 +1,8 @@
 //! Everything that differs between databases.
 //!
-//! A [`Dialect`] holds one family's differences. Each of its parts is declared in a file here, and has a file of the same
-//! name in `postgres/`, `sqlite/` and `innodb/`. Other modules ask the dialect for an operation or a capability, and
-//! never for its name.
+//! A [`Dialect`] holds one family's differences. Each of its parts is declared in a file here, and has a file of the
+//! same name in `postgres/`, `sqlite/` and `innodb/`. Other modules ask the dialect for an operation or a capability,
+//! and never for its name.
 
 pub(crate) mod catalog;
 pub(crate) mod ddl;

@@ -1,7 +1,7 @@
 //! Sends a script and a read in one round trip, on the async connections that can.
 //!
-//! A generic connection lends itself to one statement at a time, so this works only where we can ask for the connection's
-//! type, as we can for those of a pool.
+//! A generic connection lends itself to one statement at a time, so this works only where we can ask for the
+//! connection's type, as we can for those of a pool.
 
 use diesel_async::AsyncConnectionCore;
 

@@ -1,7 +1,7 @@
 //! How a database begins and ends transactions.
 //!
-//! We send these statements ourselves. Diesel's own `transaction` cannot choose an isolation level on every backend, wait
-//! for a commit that is blocked, or notice that a commit stored nothing.
+//! We send these statements ourselves. Diesel's own `transaction` cannot choose an isolation level on every backend,
+//! wait for a commit that is blocked, or notice that a commit stored nothing.
 
 use std::borrow::Cow;
 use std::time::Duration;

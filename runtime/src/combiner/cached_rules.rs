@@ -52,7 +52,8 @@ impl<M: Versioned> CachedRules<M> {
         }
     }
 
-    /// Reads the catalog again if it is time. A lone call on an idle worker is quicker without it, unless it is `needed`.
+    /// Reads the catalog again if it is time. A lone call on an idle worker is quicker without it, unless it is
+    /// `needed`.
     pub async fn refresh<D: Driver>(&mut self, session: &mut Session<D>, needed: bool) -> Result<(), Stop>
     where
         M: Model<D::Backend>,
@@ -109,7 +110,8 @@ impl<M: Versioned> CachedRules<M> {
             of_values.push(Barrier { separation: Separation::Alone, reason });
         }
         let of_fields = fields.iter().flat_map(|&field| &self.rules.fields[field].barriers);
-        // Of equally strong ones the last is taken, and the table's reason says the most.
+        // Among equally strong barriers `max_by_key` takes the last, so the table's come last: their reasons are the
+        // most useful.
         let strongest = of_values
             .iter()
             .chain(of_fields)

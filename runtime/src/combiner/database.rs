@@ -46,8 +46,8 @@ impl<M: Versioned, P: Pool> Database<M, P> {
         Self { pool, lease: None, cache: CachedRules::new() }
     }
 
-    /// No statement may wait for long: its lock could belong to a caller who is waiting for the worker. Where timeouts are
-    /// per connection, the limit is set here for many rounds.
+    /// No statement may wait for long: its lock could belong to a caller who is waiting for the worker. Where timeouts
+    /// are per connection, the limit is set here for many rounds.
     async fn borrow(&mut self, limit: Duration, time_left: Duration) -> Result<Lease<P::Driver>, Error> {
         let seconds = |limit: Duration| whole_millis(limit).div_ceil(1000);
         let fits = |lease: &mut Lease<_>| {

@@ -85,7 +85,8 @@ impl<DB: 'static> Inserts<DB> {
         let mut first = 0;
         for mut row in rows.groups {
             let last_of_table = self.groups.iter().rposition(|group| group.table() == row.table());
-            // A row may join the last group of its table, unless that would put it before an earlier row of its closure.
+            // A row may join the last group of its table, unless that would put it before an earlier row of its
+            // closure.
             let candidate = last_of_table.filter(|&last| last >= first);
             let is_absorbed = candidate.is_some_and(|last| self.groups[last].absorb(&mut *row));
             if !is_absorbed {

@@ -31,10 +31,10 @@ const DEFAULT_CAPACITY: usize = 4096;
 
 /// Shares one commit among the callers that change rows of the model `M` at the same time.
 ///
-/// A worker takes whatever arrived while its last commit was in flight, locks those rows, runs the closures in
-/// order of arrival and commits once. Each caller hears of its own outcome after that commit, and that outcome is what
-/// [`modify`](crate::ModifyDsl::modify) would have given it. Clones share the worker, and any of them can be called from
-/// blocking and from async code.
+/// A worker takes whatever arrived while its last commit was in flight, locks those rows, runs the closures in order of
+/// arrival and commits once. Each caller hears of its own outcome after that commit, and that outcome is what
+/// [`modify`](crate::ModifyDsl::modify) would have given it. Clones share the worker, and any of them can be called
+/// from blocking and from async code.
 ///
 /// Closures run on the worker, so they must be quick, and they run again if their batch is rolled back. A call
 /// that is dropped before its batch starts is skipped; after that it may be stored.

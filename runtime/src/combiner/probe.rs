@@ -1,7 +1,7 @@
 //! Finds out whether an insert would wait for a lock, where timeouts are per connection.
 //!
-//! There an INSERT waits for at least a second, which would hold up every other caller. A read can be told not to wait, so
-//! we first lock the rows that the insert's foreign and unique keys will look for.
+//! There an INSERT waits for at least a second, which would hold up every other caller. A read can be told not to wait,
+//! so we first lock the rows that the insert's foreign and unique keys will look for.
 
 use std::time::Duration;
 

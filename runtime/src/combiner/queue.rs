@@ -42,11 +42,15 @@ impl<T> Queue<T> {
     /// Waits for room. Says whether the job was accepted.
     pub async fn push(&self, job: T) -> bool {
         let has_room = |state: &State<T>| !state.open || state.jobs.len() + state.taken < self.capacity;
-        let mut job = Some(job);
-        let accepted =
-            self.when(&self.room, has_room, |state| state.open.then(|| state.jobs.extend(job.take()))).await;
+        let accept = |state: &mut State<T>| {
+            if state.open {
+                state.jobs.push(job);
+            }
+            state.open
+        };
+        let is_accepted = self.when(&self.room, has_room, accept).await;
         self.arrived.notify(1);
-        accepted.is_some()
+        is_accepted
     }
 
     pub fn close(&self) {

@@ -87,7 +87,8 @@ pub(super) async fn run<M: Versioned + Send, DB, S: Store<M, DB>>(queue: Consume
 }
 
 struct Worker<M: Versioned, DB, S> {
-    /// This is dropped first, so that the pool has been let go of when the queue tells `shutdown` that the worker has ended.
+    /// This is dropped first, so that the pool has been let go of when the queue tells `shutdown` that the worker has
+    /// ended.
     store: S,
     queue: Consumer<Job<M, DB>>,
     /// The jobs that have been taken from the queue and not yet answered.
@@ -96,8 +97,8 @@ struct Worker<M: Versioned, DB, S> {
 }
 
 impl<M: Versioned + Send, DB, S: Store<M, DB>> Worker<M, DB, S> {
-    /// Fails the blocked jobs that may wait no longer, and takes the new ones. Blocked jobs have a budget of their own, so
-    /// that they cannot keep out the callers of other rows.
+    /// Fails the blocked jobs that may wait no longer, and takes the new ones. Blocked jobs have a budget of their own,
+    /// so that they cannot keep out the callers of other rows.
     fn take_jobs(&mut self) {
         let (mut blocked, capacity) = (0, self.queue.capacity());
         let must_give_up = |job: &mut Job<M, DB>| {

@@ -1,7 +1,7 @@
 //! Tells a connection's instrumentation about our transactions.
 //!
-//! Only Diesel can make its events, unless its feature for third-party backends is on. So we have its transaction manager
-//! begin, commit or roll back on a connection that does nothing but share the real one's instrumentation.
+//! Only Diesel can make its events, unless its feature for third-party backends is on. So we have its transaction
+//! manager begin, commit or roll back on a connection that does nothing but share the real one's instrumentation.
 
 use std::marker::PhantomData;
 

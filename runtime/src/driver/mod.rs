@@ -40,7 +40,8 @@ pub trait Driver: Send {
     /// Sends statements as text.
     fn script<'a>(&'a mut self, sql: &'a str) -> Reply<'a, QueryResult<()>>;
 
-    /// Keeps a script to send together with the next script or read, which must come before any write. Says whether it can.
+    /// Keeps a script to send together with the next script or read, which must come before any write. Says whether it
+    /// can.
     fn defer(&mut self, _sql: &str) -> bool {
         false
     }

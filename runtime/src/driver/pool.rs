@@ -17,7 +17,8 @@ pub trait Pool: Clone + Send + Sync + 'static {
     /// Owns a connection. Call `finish` before dropping it, or an async one counts as cancelled.
     #[doc(hidden)]
     type Driver: Driver<Backend = Self::Backend> + 'static;
-    /// Fails with `Exhausted` if every connection is still in use after `wait_limit`. The pool's own timeouts apply too.
+    /// Fails with `Exhausted` if every connection is still in use after `wait_limit`. The pool's own timeouts apply
+    /// too.
     #[doc(hidden)]
     fn checkout(&self, wait_limit: Option<Duration>) -> Reply<'_, Result<Self::Driver, Error>>;
     /// Whether a task that is spawned now runs on a runtime with only one thread.

@@ -20,7 +20,7 @@ static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
     Ok(runtime)
 });
 
-/// Each acquisition begins here, so the other functions do not have to report a failure.
+/// Each acquisition calls this first, so the other functions need not report that the runtime failed to start.
 pub(super) fn runtime() -> Result<&'static Runtime, Error> {
     RUNTIME
         .as_ref()

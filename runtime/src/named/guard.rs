@@ -8,7 +8,7 @@ use crate::driver::blocking::LockConnection;
 use crate::ops::body::Work;
 #[cfg(feature = "async")]
 use crate::ops::body::asynchronous::SendFn;
-use crate::ops::modify;
+use crate::ops::transaction;
 use crate::session::closure_error::TransactionError;
 use crate::types::error::Error;
 use crate::types::settings::Settings;
@@ -40,7 +40,7 @@ impl Guard {
         work: impl Fn(&mut C) -> Result<T, E>,
     ) -> Result<T, E> {
         let (guard, work) = (self, Work::<_, Kind, false>::new(work));
-        run!(blocking, FENCED, "", conn, Settings::DEFAULT, modify::transaction, guard = guard, work = work)
+        run!(blocking, FENCED, "", conn, Settings::DEFAULT, transaction::run, guard = guard, work = work)
     }
 
     /// The async twin of [`transaction`](Self::transaction). The closure is cloned for each attempt.
@@ -60,16 +60,7 @@ impl Guard {
         for<'r> F: AsyncFnOnce(&'r mut C) -> Result<T, E> + SendFn<&'r mut C, Result<T, E>> + Clone + Send,
     {
         let (guard, work) = (self, Work::<_, Kind, false>::new(work));
-        run!(
-            asynchronous,
-            FENCED,
-            "",
-            conn,
-            Settings::DEFAULT,
-            modify::transaction,
-            guard = guard,
-            work = work
-        )
+        run!(asynchronous, FENCED, "", conn, Settings::DEFAULT, transaction::run, guard = guard, work = work)
     }
 
     /// Whether someone else may have the lock by now: the store has said so, or has confirmed no renewal in time.

@@ -48,7 +48,8 @@ impl Lease {
         background::within(limit, async { self.store.lock().await.wait(&self.claim).await }).await;
     }
 
-    /// Makes a request elsewhere, which the release of this claim cannot overtake.
+    /// Makes a request to something other than the store, such as the fence's database. This claim's release waits for
+    /// it.
     pub async fn in_order<T: 'static>(
         self: &Arc<Self>,
         request: StoreReply<'static, T>,
@@ -96,7 +97,7 @@ impl Lease {
         self.ended.notify(usize::MAX);
     }
 
-    /// Moves the deadline and plans the next renewal, unless the news comes too late.
+    /// Moves the deadline and plans the next renewal, and says whether it could: a lease that has run out stays lost.
     fn extend(self: &Arc<Self>, sent: Instant, valid: Duration) -> bool {
         // The store's clock may run a little faster than ours, and count in whole milliseconds.
         let valid = valid.min(self.claim.lease());

@@ -160,7 +160,7 @@ impl Locks {
     }
 }
 
-/// A release that fails takes nothing from work that was done under the lock.
+/// The result of `run`. A failed release does not spoil it, unless that shows that the lock had been lost.
 fn conclude<T, E: From<Error>>(result: Result<T, E>, released: Result<(), Error>) -> Result<T, E> {
     match (result, released) {
         (Ok(_), Err(lost @ Error::LockLost)) => Err(lost.into()),

@@ -46,8 +46,9 @@ impl<'a, Id: crate::model::Id + Ord> KeyOrder<'a, Id> {
         for (row, &position) in
             read::locked_list::<M, D>(session, &self.ids, locking).await?.into_iter().zip(&self.positions)
         {
-            // A collation can make two keys that differ to us name one row.
-            if let Some(other) = row.as_ref().and_then(|row| seen.insert(M::id_of(row), position)) {
+            // Under a collation that ignores case, two keys that differ in Rust can name one row.
+            let earlier = row.as_ref().and_then(|row| seen.insert(M::id_of(row), position));
+            if let Some(other) = earlier {
                 return Err(Error::RepeatedKey { positions: [other.min(position), other.max(position)] });
             }
             rows[position] = row;

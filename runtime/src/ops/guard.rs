@@ -39,9 +39,8 @@ async fn guarded<'c, M: Model<D::Backend>, D: Driver>(
     let advance = changes.slots;
     let mut write = Write::<M, _>::new(id, Set::Changes(&mut changes), None, advance);
     write.condition = Some(&mut condition);
-    if let Some(outcome) =
-        retried!(session, write.scope(session.syntax()), apply_or_refuse(session, &mut write))?
-    {
+    let outcome = retried!(session, write.scope(session.syntax()), apply_or_refuse(session, &mut write))?;
+    if let Some(outcome) = outcome {
         return Ok(outcome);
     }
     // The row changed between the refusal and the read. Under a lock the two agree.
@@ -59,7 +58,8 @@ async fn apply_or_refuse<M: Model<D::Backend>, D: Driver>(
     session: &mut Session<D>,
     write: &mut Write<'_, '_, M, D::Backend>,
 ) -> Result<Option<Guarded<M>>, Error> {
-    if let Some(row) = write.try_apply(session).await? {
+    let stored = write.try_apply(session).await?;
+    if let Some(row) = stored {
         return Ok(Some(Guarded::Applied(row)));
     }
     let Some(condition) = write.condition.as_deref_mut() else { return Ok(None) };

@@ -94,9 +94,8 @@ pub(crate) async fn find_or_insert<M: Model<D::Backend>, D: Driver>(
     if session.locks().locks_gaps {
         return insert_then_find(session, &id, &mut insert).await;
     }
-    if let Some((row, _)) =
-        retried!(session, scope, read::locked(session, Which::Key(&id), Locking::EXCLUSIVE))?.pop()
-    {
+    let found = retried!(session, scope, read::locked(session, Which::Key(&id), Locking::EXCLUSIVE))?.pop();
+    if let Some((row, _)) = found {
         return Ok(row);
     }
     retried!(session, Scope::Atomic, insert_or_lock(session, &id, &mut insert)).map(|(row, _)| row)
@@ -122,7 +121,8 @@ async fn insert_then_find<M: Model<D::Backend>, D: Driver>(
             return Ok(row);
         }
         let mut is_ours: Clause<_> = Box::new(values.condition(insert, &keys));
-        if read::fresh::<M, D>(session, Which::KeyIf(id, &mut is_ours)).await?.is_empty() {
+        let ours = read::fresh::<M, D>(session, Which::KeyIf(id, &mut is_ours)).await?;
+        if ours.is_empty() {
             existed = true;
             return Err(OTHER_KEY);
         }
@@ -168,7 +168,8 @@ async fn insert_or_lock<M: Model<D::Backend>, D: Driver>(
     let mut tolerant = true;
     loop {
         let inserted = try_insert::<M, D>(session, insert, tolerant).await?;
-        if let Some((row, _)) = read::locked(session, Which::Key(id), Locking::EXCLUSIVE).await?.pop() {
+        let found = read::locked(session, Which::Key(id), Locking::EXCLUSIVE).await?.pop();
+        if let Some((row, _)) = found {
             return Ok((row, inserted));
         }
         if inserted || !tolerant {

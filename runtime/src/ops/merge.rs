@@ -35,7 +35,8 @@ pub(crate) async fn update_changed<M: Model<D::Backend> + Diff, D: Driver>(
     let expected = protected.tag.only(slots);
     if !expected.is_empty() {
         let mut write = Write::new(id, Set::Fields(edited, &ours), Some(&expected), slots);
-        if let Some(row) = retried!(session, write.scope(session.syntax()), write.try_apply(session))? {
+        let stored = retried!(session, write.scope(session.syntax()), write.try_apply(session))?;
+        if let Some(row) = stored {
             return Ok(Changed::Saved(row));
         }
     }

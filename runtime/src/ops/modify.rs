@@ -1,4 +1,4 @@
-//! The retry wrappers: load, change and save a row, or run any closure in a transaction.
+//! Loads, changes and saves a row, and goes again after a conflict.
 
 use std::marker::PhantomData;
 
@@ -7,8 +7,9 @@ use diesel::result::DatabaseErrorKind;
 use super::adaptive::queue::Ticket;
 use super::adaptive::{Plan, RowStats};
 use super::body::{self, Body};
-use super::change::{Loaded, Original, WithOriginal, changed_fields};
+use super::change::{Loaded, WithOriginal, changed_fields};
 use super::read::{self, Which};
+use super::reread::{after_own_writes, lock_unchanged, read_back};
 use super::write::Write;
 use crate::backend::Backend;
 use crate::backend::locks::Timeouts;
@@ -19,7 +20,7 @@ use crate::model::lock::Locking;
 use crate::model::protected::Protected;
 use crate::model::values::Model;
 use crate::session::frame::Scope;
-use crate::session::{Session, retried, scoped};
+use crate::session::{Session, scoped};
 use crate::sql::syntax::Returning;
 use crate::types::error::Error;
 use crate::types::mark::database_error;
@@ -29,36 +30,6 @@ use crate::types::tag::Tag;
 
 /// After this many failures an adaptive call locks, whatever is known about its row.
 const OPTIMISTIC_ATTEMPTS: u32 = 3;
-
-/// What each attempt of a transaction checks before its closure runs.
-pub(crate) trait Precondition {
-    async fn check<D: Driver>(&self, _session: &mut Session<D>) -> Result<(), Error> {
-        Ok(())
-    }
-}
-
-impl Precondition for () {}
-
-pub(crate) async fn transaction<B: Body<D, (), T, E>, D: Driver, T, E: From<Error>>(
-    session: &mut Session<D>,
-    precondition: &impl Precondition,
-    mut body: B,
-) -> Result<T, E> {
-    session.retry.rereads = true;
-    let mut failed;
-    let result = retried!(
-        session,
-        {
-            failed = None;
-            Scope::Closure { writing: true }
-        },
-        async {
-            precondition.check(session).await?;
-            body::call(&mut body, session, &mut (), &mut failed).await
-        }
-    );
-    result.map_err(|error| body::conclude(error, failed))
-}
 
 pub(crate) async fn modify<M: Model<D::Backend>, B: Body<D, M, T, E>, D: Driver, T, E: From<Error>>(
     session: &mut Session<D>,
@@ -189,8 +160,8 @@ impl<'c, M: Model<DB>, B, DB: Backend, T, E> Modify<'c, M, B, DB, T, E> {
         let plan = match strategy {
             Strategy::Optimistic => Plan::Optimistic,
             Strategy::Pessimistic => Plan::Lock,
-            // A closure with a connection has a transaction anyway, and a row that it inserts may refer to ours. Two such
-            // closures can deadlock unless the row is locked first.
+            // A closure with a connection has a transaction anyway, and a row that it inserts may refer to ours. Two
+            // such closures can deadlock unless the row is locked first.
             Strategy::Adaptive if B::USES_CONNECTION => Plan::Lock,
             Strategy::Adaptive if self.failures >= OPTIMISTIC_ATTEMPTS || settings.lock_timeout.is_some() => {
                 Plan::Lock
@@ -336,55 +307,4 @@ enum Guard {
     Lock,
     /// The write checks the version.
     Version,
-}
-
-/// Reads a locked row again after statements of our own transaction may have written it. Fails if writing `fields`
-/// would undo their work.
-pub(crate) async fn after_own_writes<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
-    original: &Original<M>,
-    fields: &[usize],
-) -> Result<M, Error> {
-    let rows = read::fresh_with(session, Which::Key(&M::id_of(&original.row)), WithOriginal { hashes: true })
-        .await?;
-    let stored = read::single(M::LAYOUT, rows)?.original;
-    match original.first_overwritten(session.backend, &stored, fields)? {
-        Some(field) => Err(Error::WrittenTwice { table: M::LAYOUT.name(), field }),
-        None => Ok(stored.row),
-    }
-}
-
-/// Locks a row, and fails as stale if it has been written since it was read.
-async fn lock_unchanged<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
-    original: &Original<M>,
-    fields: &[usize],
-    hashes: bool,
-) -> Result<(), Error> {
-    let (id, expected) = (M::id_of(&original.row), Tag::of(&original.row));
-    let rows =
-        read::locked_with(session, Which::Key(&id), Locking::FOR_WRITE, WithOriginal { hashes }).await?;
-    let stored = read::single(M::LAYOUT, rows)?.original;
-    let old_values_differ = M::COMPARE.is_some_and(|compare| {
-        (0..M::LAYOUT.data.len()).any(|field| (compare.differs)(&original.row, &stored.row, field))
-    });
-    if old_values_differ
-        || (hashes && original.first_overwritten(session.backend, &stored, fields)?.is_some())
-    {
-        return Err(read::stale(&expected, &stored.row));
-    }
-    read::verify(&expected, &stored.row)
-}
-
-/// The stored form of a row that has just been committed without being returned. If another writer has replaced it already, or the read
-/// fails, the write still stands, and we give the row as it was sent.
-async fn read_back<M: Model<D::Backend>, D: Driver>(session: &mut Session<D>, sent: M) -> M {
-    match read::plain(session, Which::Key(&M::id_of(&sent))).await.and_then(read::only) {
-        Ok(stored) if Tag::of(&sent).matches(&stored) => stored,
-        Ok(_) => sent,
-        Err(error) => {
-            session.diagnose(error).await;
-            sent
-        }
-    }
 }

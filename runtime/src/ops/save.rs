@@ -73,7 +73,8 @@ pub(crate) async fn patch<M: Model<D::Backend>, D: Driver>(
         // An empty patch still advances a version, or two of them at one version would both succeed.
         let first = tag.as_ref().and_then(|tag| tag.slots().first()).map_or(Slots::ROW, Slots::only);
         let mut write = Write::new(&id, Set::Changes(&mut changes), tag.as_ref(), needed.or(first));
-        if let Some(row) = retried!(session, write.scope(session.syntax()), write.try_apply(session))? {
+        let stored = retried!(session, write.scope(session.syntax()), write.try_apply(session))?;
+        if let Some(row) = stored {
             return Ok(row);
         }
     }
@@ -130,8 +131,8 @@ async fn delete_at<M: Model<D::Backend>, D: Driver>(
     Ok(session.execute::<ByText>(statement()).await? > 0)
 }
 
-/// The tags to try in turn, where `None` matches any row. It keeps those that have all `needed` versions. If that leaves
-/// none, the error is a slot that was missing.
+/// The tags to try in turn, where `None` matches any row. It keeps those that have all `needed` versions. If that
+/// leaves none, the error is a slot that was missing.
 fn candidates(layout: &Layout, expected: Expected, needed: Slots) -> Result<Vec<Option<Tag>>, usize> {
     let Expected::OneOf(mut tags) = expected else { return Ok(vec![None]) };
     tags.retain(|tag| !tag.is_empty());

@@ -15,8 +15,8 @@ use crate::sql::Sql;
 use crate::sql::syntax::Render;
 use crate::types::error::Error;
 
-/// The server's own limit can end a wait early, and ours can end a statement that never waited. So the wait goes on while
-/// there is time, and the last try does not wait.
+/// The server's own limit can end a wait early, and ours can end a statement that never waited. So the wait goes on
+/// while there is time, and the last try does not wait.
 pub(super) async fn select_within<M: Model<D::Backend>, D: Driver, S: RowMapper<M> + Copy>(
     session: &mut Session<D>,
     which: &mut Which<'_, '_, M, D::Backend>,
@@ -40,8 +40,8 @@ pub(super) async fn select_within<M: Model<D::Backend>, D: Driver, S: RowMapper<
     }
 }
 
-/// Takes the lock on a table's definition within `timeout`. Behind DDL, preparing a statement waits for that lock whatever
-/// limit the statement carries, so this one is sent as text.
+/// Takes the lock on a table's definition within `timeout`. Behind DDL, preparing a statement waits for that lock
+/// whatever limit the statement carries, so this one is sent as text.
 async fn open_table<D: Driver>(
     session: &mut Session<D>,
     layout: &Layout,

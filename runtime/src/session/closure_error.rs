@@ -45,8 +45,8 @@ impl<E: Deref<Target = dyn StdError + Send + Sync> + From<Error>> TransactionErr
     }
 }
 
-/// An error of ours that is rolled back and retried as the caller's `error` should be. It goes by the first error in the
-/// chain of sources that is ours or Diesel's.
+/// An error of ours that is rolled back and retried as the caller's `error` should be. It goes by the first error in
+/// the chain of sources that is ours or Diesel's.
 pub(crate) fn stand_in(error: Option<&(dyn StdError + 'static)>) -> Error {
     let (mut next, mut tags) = (error, <(Tag, Tag)>::default());
     while let Some(error) = next {

@@ -12,7 +12,8 @@ use crate::types::error::Error;
 use crate::types::mark::Mark;
 
 impl<D: Driver> Session<D> {
-    /// Names the error of a statement of ours, and makes that statement fit to run again. It must run before any rollback.
+    /// Names the error of a statement of ours, and makes that statement fit to run again. It must run before any
+    /// rollback.
     pub async fn diagnose(&mut self, error: Error) -> Error {
         self.diagnose_in(self.context(), error).await
     }
@@ -73,8 +74,8 @@ impl<D: Driver> Session<D> {
         error
     }
 
-    /// Rolling back the outermost frame makes a broken connection usable again, unless a cancelled call has left it out of
-    /// step with its server.
+    /// Rolling back the outermost frame makes a broken connection usable again, unless a cancelled call has left it out
+    /// of step with its server.
     async fn mend(&mut self, frame: &Frame, ending: &Ending) {
         if frame.depth > 0 {
             return self.abandon().await;
@@ -96,8 +97,7 @@ impl<D: Driver> Session<D> {
         match error {
             Error::Database(source) if is_applied => Error::OutcomeUnknown(source),
             Error::Database(source @ DieselError::DatabaseError(..)) if self.progress == Progress::Sent => {
-                let is_refused = cause(&source) != Some(Cause::InDoubt) && self.answers().await;
-                if is_refused { Error::Database(source) } else { Error::OutcomeUnknown(source) }
+                self.refused_or_unknown(source).await
             }
             error => error,
         }
@@ -137,7 +137,17 @@ impl<D: Driver> Session<D> {
         self.progress == Progress::Applied || (self.progress == Progress::Sent && is_unreadable)
     }
 
-    async fn answers(&mut self) -> bool {
-        self.dialect().is_embedded() || self.driver.script("SELECT 1").get().await.is_ok()
+    /// The error of a write is a refusal only if the server that gave it still answers. Otherwise its reply may be
+    /// lost.
+    async fn refused_or_unknown(&mut self, source: DieselError) -> Error {
+        if cause(&source) == Some(Cause::InDoubt) {
+            return Error::OutcomeUnknown(source);
+        } else if self.dialect().is_embedded() {
+            return Error::Database(source);
+        }
+        match self.driver.script("SELECT 1").get().await {
+            Ok(()) => Error::Database(source),
+            Err(_) => Error::OutcomeUnknown(source),
+        }
     }
 }

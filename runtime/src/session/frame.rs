@@ -23,11 +23,12 @@ pub(crate) enum Scope {
     Reread,
     /// A transaction, or a savepoint inside the caller's.
     Atomic,
-    /// The transaction of a combiner, whose first statement is a read. Where timeouts are per transaction, it has `limit`.
+    /// The transaction of a combiner, whose first statement is a read. Where timeouts are per transaction, it has
+    /// `limit`.
     #[cfg_attr(not(any(feature = "r2d2", feature = "deadpool", feature = "bb8")), allow(dead_code))]
     Round { limit: Duration },
-    /// As `Atomic`, around a closure that can use the connection. Unless it is `writing`, a lock on the whole database is
-    /// left to the first write.
+    /// As `Atomic`, around a closure that can use the connection. Unless it is `writing`, a lock on the whole database
+    /// is left to the first write.
     Closure { writing: bool },
 }
 

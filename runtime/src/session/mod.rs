@@ -202,7 +202,8 @@ impl<D: Driver> Session<D> {
     /// Puts the connection's timeout back. If that fails, nobody may use the connection again.
     pub async fn restore_waits(&mut self, restore: Option<&str>) {
         let Some(restore) = restore else { return };
-        if self.command(restore).await.is_err() {
+        let restored = self.command(restore).await;
+        if restored.is_err() {
             self.discard_connection();
         }
     }
@@ -256,11 +257,10 @@ macro_rules! retried {
             $crate::types::observe::attempt($session.table);
             match $crate::session::scoped!($session, $scope, $body) {
                 Ok(value) => break Ok::<_, $crate::types::error::Error>(value),
-                Err(error) => {
-                    if let Err(error) = $session.pause(error).await {
-                        break Err(error);
-                    }
-                }
+                Err(error) => match $session.pause(error).await {
+                    Ok(()) => {}
+                    Err(error) => break Err(error),
+                },
             }
         }
     };

@@ -93,7 +93,8 @@ pub struct Arithmetic {
 /// The statements about many rows, each of which joins a table with a list of values.
 ///
 /// Their slots are the `{list}`, the model's `{table}`, its `{keys}` and `{stored_keys}`, the condition that `{pairs}`
-/// the rows by key and version, the one that `{pairs_by_key}`, the assignments to `{set}`, and the model's `{selection}`.
+/// the rows by key and version, the one that `{pairs_by_key}`, the assignments to `{set}`, and the model's
+/// `{selection}`.
 pub struct Lists {
     /// A table named `diesel_lock_rows` whose `column1` is the position: `{rows}`, `{table}` and `{keys_as_columns}`.
     pub list: &'static str,

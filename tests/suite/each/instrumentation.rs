@@ -39,7 +39,11 @@ async fn our_transactions_send_the_events_that_diesels_do() {
     });
     assert!(ours.await.is_err());
     assert_eq!(events(), expected);
-    Item::policy().strategy(Strategy::Pessimistic).modify_async(conn, 1, |item| item.stock += 1).await.unwrap();
+    Item::policy()
+        .strategy(Strategy::Pessimistic)
+        .modify_async(conn, 1, |item| item.stock += 1)
+        .await
+        .unwrap();
     assert_eq!(events(), "begin 1, commit 1");
 }
 
@@ -50,7 +54,13 @@ async fn each_attempt_that_meets_a_lock_ends_what_it_began() {
     holder.batch_execute("BEGIN; UPDATE item SET stock = 1").await.unwrap();
     let events = record(conn);
     let briefly = Item::policy().lock_timeout(Duration::from_millis(20));
-    assert_matches!(briefly.modify_async(conn, 1, |item| item.stock += 1).await, Err(Error::LockUnavailable(_)));
+    assert_matches!(
+        briefly.modify_async(conn, 1, |item| item.stock += 1).await,
+        Err(Error::LockUnavailable(_))
+    );
     let events = events();
-    assert!(!events.is_empty() && events.split("begin 1, rollback 1").all(|rest| ["", ", "].contains(&rest)), "{events}");
+    assert!(
+        !events.is_empty() && events.split("begin 1, rollback 1").all(|rest| ["", ", "].contains(&rest)),
+        "{events}"
+    );
 }

@@ -13,7 +13,8 @@ on_each_server!(on_sqlite: Sqlite, on_postgres: Postgres, on_mysql: Mysql, on_ma
 
 #[flavor]
 async fn every_call(kind: Kind) {
-    let db = Database::new(kind, &format!("{TABLES} {}", diesel_lock::migration::lock_tables(kind.database()).up));
+    let db =
+        Database::new(kind, &format!("{TABLES} {}", diesel_lock::migration::lock_tables(kind.database()).up));
     let url = db.url.replace("mariadb://", "mysql://");
     let (conn, other) = (&mut Any::establish(&url).await.unwrap(), &mut Any::establish(&url).await.unwrap());
     let variant = match conn {
@@ -45,7 +46,10 @@ async fn single_rows(conn: &mut Any) -> Result<(), Error> {
     assert!(matches!(Item::take_async(conn, 1, item::stock, 12, 0..).await?, Guarded::Refused(_)));
     let moved = Item::transition_async(conn, 1, item::status, ["new"], "sold").await?.into_result().unwrap();
     assert_eq!(Item::patch_async(conn, 1, moved.version, item::stock.eq(0)).await?.status, "sold");
-    assert!(matches!(Item::patch_async(conn, 1, 0, item::id.eq(2)).await, Err(Error::ProtectedColumn { .. })));
+    assert!(matches!(
+        Item::patch_async(conn, 1, 0, item::id.eq(2)).await,
+        Err(Error::ProtectedColumn { .. })
+    ));
     for strategy in [Strategy::Optimistic, Strategy::Pessimistic, Strategy::Adaptive] {
         Item::policy().strategy(strategy).modify_async(conn, 1, |item| item.stock += 1).await?;
     }

@@ -1,6 +1,7 @@
 //! The SQL that adds version columns and their triggers, and that mends a table.
 //!
-//! Databases keep this SQL, and the schema check looks for it there, so its names and its wording must stay as they are.
+//! Databases keep this SQL, and the schema check looks for it there, so its names and its wording must stay as they
+//! are.
 
 pub(crate) mod names;
 pub(crate) mod plan;
@@ -26,7 +27,8 @@ pub trait Ddl {
         format!("{statement};\n")
     }
 
-    /// The condition that two values differ in their bytes. A collation may ignore case, and some types have no equality.
+    /// The condition that two values differ in their bytes. A collation may ignore case, and some types have no
+    /// equality.
     fn differs(&self, new: &str, old: &str) -> String;
 
     /// A random integer from 1 to `range`.

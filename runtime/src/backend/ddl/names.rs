@@ -2,7 +2,8 @@
 
 use super::plan::Plan;
 
-/// With the longest prefix and a hash, this much of a table's name fits 63 bytes, which is the lowest limit of any backend.
+/// With the longest prefix and a hash, this much of a table's name fits 63 bytes, which is the lowest limit of any
+/// backend.
 const STEM: usize = 34;
 
 impl Plan {

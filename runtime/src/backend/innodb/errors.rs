@@ -1,5 +1,6 @@
 //! Tells lock errors apart. They share the SQLSTATE `HY000`, and Diesel drops their number.
 
+use diesel::QueryResult;
 use diesel::result::{DatabaseErrorKind, Error as DieselError};
 
 use super::InnoDb;
@@ -27,8 +28,9 @@ const USUAL_MESSAGES: [(&str, i32); 5] = [
     ("Statement aborted because lock(s) could not be acquired immediately", MYSQL_NOWAIT),
 ];
 
-/// MySQL gives an error's number to a prepared statement only by way of user variables, which pin a session in a proxy. So
-/// this is the last resort. The error can be the first condition, with notes after it, or the last, with warnings before it.
+/// MySQL gives an error's number to a prepared statement only by way of user variables, which pin a session in a proxy.
+/// So this is the last resort. The error can be the first condition, with notes after it, or the last, with warnings
+/// before it.
 const COPY_NUMBERS: &str = "/*M! DO 0*/ /*!80000 GET DIAGNOSTICS @diesel_lock_count = NUMBER*/; \
     /*M! DO 0*/ /*!80000 GET DIAGNOSTICS CONDITION @diesel_lock_count @diesel_lock_last = MYSQL_ERRNO*/; \
     /*M! DO 0*/ /*!80000 GET DIAGNOSTICS CONDITION 1 @diesel_lock_first = MYSQL_ERRNO*/";
@@ -118,19 +120,20 @@ async fn numbers(
             probe.is_err_and(|error| has_state(&error, "42000"))
         }
         _ if has_state(error, "HY000") || has_state(error, "70100") => {
-            return ask_for_numbers(conn, is_mariadb).await;
+            let errors = ask_for_numbers(conn, is_mariadb).await.unwrap_or_default();
+            return errors.into_iter().map(|(_, number)| number).collect();
         }
         _ => false,
     };
     if is_conflict { vec![DEADLOCK] } else { Vec::new() }
 }
 
-async fn ask_for_numbers(conn: &mut dyn Executor, is_mariadb: bool) -> Vec<i32> {
-    if !is_mariadb && conn.script(COPY_NUMBERS).get().await.is_err() {
-        return Vec::new();
+async fn ask_for_numbers(conn: &mut dyn Executor, is_mariadb: bool) -> QueryResult<Vec<(String, i32)>> {
+    if is_mariadb {
+        return conn.numbered("SHOW ERRORS").get().await;
     }
-    let rows = conn.numbered(if is_mariadb { "SHOW ERRORS" } else { READ_NUMBERS }).get().await;
-    rows.into_iter().flatten().map(|(_, number)| number).collect()
+    conn.script(COPY_NUMBERS).get().await?;
+    conn.numbered(READ_NUMBERS).get().await
 }
 
 async fn interpret(

@@ -1,8 +1,8 @@
-//! MySQL and MariaDB have row and gap locks, and no RETURNING. A deadlock ends the transaction, after which each statement
-//! would be committed by itself.
+//! MySQL and MariaDB have row and gap locks, and no RETURNING. A deadlock ends the transaction, after which each
+//! statement would be committed by itself.
 //!
-//! Diesel's `Mysql` backend may be talking to either server, so each statement is written for both, and the server picks
-//! its part: only MariaDB runs what is in `/*M! .. */`, and only MySQL runs what is in `/*!80000 .. */`.
+//! Diesel's `Mysql` backend may be talking to either server, so each statement is written for both, and the server
+//! picks its part: only MariaDB runs what is in `/*M! .. */`, and only MySQL runs what is in `/*!80000 .. */`.
 
 mod catalog;
 mod ddl;
@@ -20,7 +20,8 @@ use super::named_locks::NamedLockSql;
 use crate::sql::syntax::Syntax;
 
 pub(super) struct InnoDb {
-    /// Whether Diesel's backend promises MariaDB. This only spares round trips, and never changes what a statement does.
+    /// Whether Diesel's backend promises MariaDB. This only spares round trips, and never changes what a statement
+    /// does.
     is_mariadb: bool,
 }
 

@@ -13,15 +13,17 @@ use crate::backend::transactions::{Begin, BeginFailure, Ending, Transactions};
 use crate::types::reply::Reply;
 use crate::types::settings::{Isolation, whole_millis};
 
-/// A Galera node refuses this, at no cost to other servers. If Galera rolls a transaction back while a statement is being
-/// prepared, it tells nobody: the rest autocommits, and COMMIT succeeds. So there every transaction must be checked.
+/// A Galera node refuses this, at no cost to other servers. If Galera rolls a transaction back while a statement is
+/// being prepared, it tells nobody: the rest autocommits, and COMMIT succeeds. So there every transaction must be
+/// checked.
 const BEGIN_UNLESS_GALERA: &str =
     "/*M! SET STATEMENT sql_warnings = IF(@@global.wsrep_on, 'wsrep_on', 'OFF') FOR*/ BEGIN";
 /// This is in the refusal in any language. A MariaDB that was built without the variable refuses likewise.
 const GALERA_MARK: &str = "wsrep_on";
 
-/// Without autocommit, statements after an ignored deadlock store nothing. The deadlock also takes the savepoint with it,
-/// which fails the commit. The script is refused if autocommit is off already, so that the commit will not turn it on.
+/// Without autocommit, statements after an ignored deadlock store nothing. The deadlock also takes the savepoint with
+/// it, which fails the commit. The script is refused if autocommit is off already, so that the commit will not turn it
+/// on.
 const BEGIN_CHECKED: &str =
     "SET autocommit = IF(@@autocommit, 'OFF', 'off already'); BEGIN; SAVEPOINT diesel_lock_0";
 const END_CHECKED: Ending = Ending::new(
@@ -110,22 +112,23 @@ async fn begin_unchecked(conn: &mut dyn Executor, isolation: Option<Isolation>) 
         Err(error) if has_state(&error, "HY000") && !error.to_string().contains(GALERA_MARK) => {}
         result => return result.map(drop),
     }
-    if is_mysql(conn).await && begin_by_chaining(conn).await? {
-        return Ok(());
-    }
-    conn.script(BEGIN_UNLESS_GALERA).get().await
+    let is_mysql = is_mysql(conn).await;
+    let has_begun = if is_mysql { begin_by_chaining(conn).await? } else { false };
+    if has_begun { Ok(()) } else { conn.script(BEGIN_UNLESS_GALERA).get().await }
 }
 
-/// Outside a transaction `COMMIT AND CHAIN` begins one, and can be prepared. A compatible server or a proxy may accept it
-/// and begin none, so this makes sure. Says whether it worked; the connection then keeps it as its way to begin.
+/// Outside a transaction `COMMIT AND CHAIN` begins one, and can be prepared. A compatible server or a proxy may accept
+/// it and begin none, so this makes sure. Says whether it worked; the connection then keeps it as its way to begin.
 async fn begin_by_chaining(conn: &mut dyn Executor) -> QueryResult<bool> {
     const FAIL_UNLESS_IN_TRANSACTION: &str = "SAVEPOINT diesel_lock_0; RELEASE SAVEPOINT diesel_lock_0";
-    let is_accepted = conn.prepared_begin("COMMIT AND CHAIN").get().await.is_ok();
-    let has_begun = is_accepted && conn.script(FAIL_UNLESS_IN_TRANSACTION).get().await.is_ok();
-    if !has_begun {
+    let mut result = conn.prepared_begin("COMMIT AND CHAIN").get().await.map(drop);
+    if result.is_ok() {
+        result = conn.script(FAIL_UNLESS_IN_TRANSACTION).get().await;
+    }
+    if result.is_err() {
         conn.clear_statement_cache()?;
     }
-    Ok(has_begun)
+    Ok(result.is_ok())
 }
 
 /// Whether the server is MySQL itself, and does not merely speak its protocol.

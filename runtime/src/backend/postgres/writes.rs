@@ -38,8 +38,8 @@ pub(super) static SYNTAX: Syntax = Syntax {
         widen: " + 0.0",
         decimal: ["", ""],
         decimal_result: "{column}{sign}{amount}",
-        // The subquery gives the scale of the column or of its domain. It is NULL for a plain `numeric`, which keeps all
-        // places.
+        // The subquery gives the scale of the column or of its domain. It is NULL for a plain `numeric`, which keeps
+        // all places.
         keeps_places: "round({amount}, (SELECT (((nullif(greatest(atttypmod, typtypmod), -1) - 4) & 2047) # 1024) - 1024 \
             FROM pg_catalog.pg_attribute JOIN pg_catalog.pg_type ON pg_type.oid = atttypid WHERE attrelid = \
             to_regclass(coalesce(quote_ident(nullif({schema_name}, '')) || '.', '') || quote_ident({table_name})) \

@@ -74,7 +74,7 @@ fn key_is_unique(plan: &Plan) -> String {
     let (table, schema) = (text(&plan.table), text(plan.schema.as_deref().unwrap_or("main")));
     let key = plan.key.iter().map(|name| text(name)).collect::<Vec<_>>().join(", ");
     format!(
-            "
+        "
 -- Stops here if no unique index covers the key.
 SELECT json_extract('{{}}', iif(count(*), '$', 'the key is not unique: give all of its columns, or index it')) FROM (
     SELECT 1 FROM (
@@ -84,7 +84,7 @@ SELECT json_extract('{{}}', iif(count(*), '$', 'the key is not unique: give all 
     ) GROUP BY holder HAVING min((name COLLATE NOCASE IN ({key})) IS 1)
 );
 "
-        )
+    )
 }
 
 fn trigger(plan: &Plan, prefix: &str, verb: &str, condition: &str, statements: &[String]) -> String {

@@ -1,4 +1,5 @@
-//! Every SQLite transaction is serializable. A failed statement leaves it usable, or else Diesel refuses all that follow.
+//! Every SQLite transaction is serializable. A failed statement leaves it usable, or else Diesel refuses all that
+//! follow.
 
 use super::Sqlite;
 use crate::backend::executor::Executor;

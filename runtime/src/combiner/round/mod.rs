@@ -29,7 +29,7 @@ use crate::types::version::Advance;
 /// What becomes of a job if its round commits.
 pub(super) enum Outcome<M> {
     Answer(Answer<M>),
-    /// It has met someone else's lock. For a write's lock the round has failed, and this names the culprit.
+    /// It has met someone else's lock. If it was its write that met one, the round has failed because of this job.
     Waits(Obstacle),
     /// It must have another round.
     Later,
@@ -102,7 +102,7 @@ struct Round<'a, M: Versioned, D: Driver> {
     /// In the order of their first changes.
     pending: Vec<Pending>,
     inserts: Inserts<D::Backend>,
-    /// The job of each insert, if they are kept apart.
+    /// The job of each insert, if each has a statement of its own.
     inserters: Vec<usize>,
     /// Whether nothing more may happen before the commit.
     is_closed: bool,
@@ -242,7 +242,8 @@ impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
         let Some(Barrier { separation, reason }) =
             barrier.clone().filter(|barrier| barrier.separation >= Separation::Alone)
         else {
-            // The earlier callers must not be shown what the database makes of this change.
+            // The database may alter this change, which the callers of the row's pending changes must not see. So
+            // theirs go first.
             if barrier.is_some() && self.rows[index].pending.is_some() {
                 self.write_changes().await?;
             }

@@ -13,8 +13,8 @@ use crate::model::Versioned;
 use crate::model::layout::TableName;
 use crate::model::values::{Clause, Model};
 use crate::ops::change::{WithOriginal, changed_fields};
-use crate::ops::modify::after_own_writes;
 use crate::ops::read::{self, Which};
+use crate::ops::reread::after_own_writes;
 use crate::ops::write::Written;
 use crate::ops::write_many::{WriteOptions, WrittenRows, write_all};
 use crate::schema::folding::unfoldable::Unfoldable;
@@ -46,7 +46,8 @@ impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
         }
     }
 
-    /// Whether inserts must be kept from waiting as long as the shortest timeout of the connection.
+    /// Whether each insert first locks the rows that it will look for. An INSERT cannot be told to wait for less than a
+    /// second where timeouts are per connection, but a read can.
     pub(super) fn locks_ahead(&self) -> bool {
         self.session.locks().timeouts == Timeouts::PerConnection && self.waiting != WaitPolicy::Brief
     }
@@ -97,7 +98,8 @@ impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
         let mut all = std::mem::take(&mut self.pending);
         let surplus = self.cache.version_surplus;
         self.check_folded(&all).await?;
-        // A trigger can show the order: in its log, or by setting a unique column.
+        // A trigger can make the order of the writes visible, by logging them or by setting a unique column. Without
+        // one, the changes are sorted so that those with the same fields share a statement.
         let in_order =
             self.cache.rules.table.iter().any(|barrier| matches!(barrier.reason, Unfoldable::Trigger(_)));
         if !in_order {
@@ -130,7 +132,7 @@ impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
         let entries = entries.collect();
         let rules = &self.cache.rules;
         let is_foreseen = !rules.has_triggers && alike.iter().all(|pending| pending.barrier.is_none());
-        // If a row's later changes keep the time of its first, we need not read it again.
+        // A row's later changes keep the `updated_at` of its first, so that the row need not be read again.
         let keeps_stamps = self.session.dialect().catalog().has_on_update
             && is_foreseen
             && !M::LAYOUT.versions.is_empty()
@@ -142,8 +144,8 @@ impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
         write_all(self.session, entries, WriteOptions { fields: &alike[0].fields, kept, reads_back }).await
     }
 
-    /// Learns how much triggers add to a version. Stops the round if callers were given versions that rest on the `assumed`
-    /// amount, since those may be wrong or come again.
+    /// Learns how much triggers add to a version. Stops the round if callers were given versions that rest on the
+    /// `assumed` amount, since those may be wrong or come again.
     fn check_versions(&mut self, pending: &Pending, stored: &M, assumed: i128) -> Result<(), Stop> {
         if !M::LAYOUT.counts_versions() || pending.barrier.is_some() {
             return Ok(());
@@ -154,7 +156,8 @@ impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
         if !pending.is_assumed || (of_row == assumed && surpluses.all(|surplus| surplus == 0)) {
             Ok(())
         } else if assumed == 0 && of_row > 0 {
-            // Diesel's trigger for `updated_at` can make ours fire twice. Now that we know the amount, folding can go on.
+            // Diesel's trigger for `updated_at` can make ours fire twice. Now that we know the amount, folding can go
+            // on.
             Err(Stop::replan())
         } else {
             Err(self.cache.fold_failed(Unfoldable::Version))
@@ -164,8 +167,10 @@ impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
     /// Takes the stored row for the round's copy, and for what its callers get.
     fn adopt_stored_row(&mut self, pending: &Pending, stored: M) {
         // The earlier callers get their own values, beside what the database has set.
+        let is_unchanged =
+            |row: &M| !pending.is_assumed || changed_fields(self.session.backend, row, &stored).is_empty();
         let is_as_expected = !M::LAYOUT.computed
-            && matches!(&self.rows[pending.row].slot, Slot::Held(row) if !pending.is_assumed || changed_fields(self.session.backend, row, &stored).is_empty());
+            && matches!(&self.rows[pending.row].slot, Slot::Held(row) if is_unchanged(row));
         for &job in pending.folded.iter().chain(&pending.readers).filter(|_| !is_as_expected) {
             if let Outcome::Answer(Answer::Saved(row)) = &mut self.outcomes[job] {
                 let mut own = std::mem::replace(row, stored.clone());

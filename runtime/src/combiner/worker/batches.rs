@@ -100,7 +100,8 @@ impl<M: Versioned, DB> Batches<M, DB> {
     fn after_lock(&mut self, batch: Vec<Job<M, DB>>, outcomes: &[Outcome<M>], error: &Error, took: Duration) {
         let culprit = outcomes.iter().position(|outcome| matches!(outcome, Outcome::Waits(Obstacle::Write)));
         let culprit = culprit.or((batch.len() == 1).then_some(0));
-        // All wait for one lock: that of their row, of the table or of the database.
+        // In these cases every job waits for the same lock, which is that of their row, of the table or of the
+        // database.
         if self.waiting.queue_time().is_some()
             || (outcomes.is_empty() && culprit.is_none())
             || error.is_busy()
@@ -143,7 +144,7 @@ impl<M: Versioned, DB> Batches<M, DB> {
                         Outcome::Answer(Answer::Saved(_)) => {
                             job.answer(Answer::Failed(Error::OutcomeUnknown(copy(&source))))
                         }
-                        // The others may rest on a state that was never stored.
+                        // A refusal may rest on a change that was never stored, so the other jobs run again.
                         _ => again.push(job),
                     }
                 }

@@ -11,7 +11,7 @@ use crate::driver::Driver;
 use crate::named::guard::Guard;
 use crate::named::name;
 use crate::named::store::StoreError;
-use crate::ops::modify::Precondition;
+use crate::ops::transaction::Precondition;
 use crate::session::Session;
 use crate::types::error::Error;
 
@@ -35,7 +35,8 @@ pub(in crate::named) async fn stamp(
         let answer = database.run(Statement::new(query, "")).await?;
         database.is_cluster().get_or_init(|| answer.rows.iter().any(|&(_, count)| count > 0));
     }
-    // A stamp that failed may still land, after a later holder's. It must not let us back in then.
+    // Each try has a new token. A stamp that we gave up on may still be stored after a later holder's, and must not let
+    // us in.
     let token = name::random_id();
     for step in sql.stamp {
         match database.run(Statement { id: token.clone(), ..Statement::new(step, &key) }).await {
@@ -53,7 +54,8 @@ impl Precondition for Guard {
         let Some(Stamp { token, on_cluster }) = &self.0.stamp else {
             return Err(Error::Invalid("these locks have no fence; make them with `Locks::with_store`"));
         };
-        // The fence would refuse it anyway. Stopping here keeps a holder that has lost the lock from delaying its successor's stamp.
+        // The fence would refuse it anyway. Stopping here keeps a holder that has lost the lock from delaying its
+        // successor's stamp.
         if self.is_lost() {
             return Err(Error::LockLost);
         }

@@ -63,7 +63,7 @@ impl Listener {
         });
     }
 
-    /// Call it in a loop, once LISTEN has run.
+    /// Notes that LISTEN has run, and says whether there has been a waiter lately.
     fn is_needed(&self, last_needed: &mut Instant) -> bool {
         self.listening.store(true, SeqCst);
         if !self.notifier.is_empty() {

@@ -52,7 +52,7 @@ impl Table {
     }
 }
 
-/// A waiter's subscriber, and how long it can rely on it.
+/// Where a waiter hears of a release, and how long it waits for that before it asks again.
 #[derive(Default)]
 pub struct Waiting(Option<(Subscriber, Duration)>);
 

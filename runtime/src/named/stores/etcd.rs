@@ -68,13 +68,14 @@ impl Etcd {
     }
 
     async fn grant(&self, lease: Duration) -> Result<Grant, StoreError> {
-        // Those that are passed over expire by themselves.
+        // A spare lease that does not fit is dropped from the list, and expires by itself.
         let spare = std::iter::from_fn(|| locked(&self.spare).pop())
             .find(|grant| !grant.remaining().is_zero() && grant.asked_for == lease);
-        if let Some(mut grant) = spare
-            && (grant.is_fresh() || self.refresh(&mut grant).await?)
-        {
-            return Ok(grant);
+        if let Some(mut grant) = spare {
+            let is_alive = self.refresh_if_old(&mut grant).await?;
+            if is_alive {
+                return Ok(grant);
+            }
         }
         let refreshed = Instant::now();
         let granted = self.client.lease_client().grant(lease.as_secs().try_into()?, None).await?;
@@ -84,6 +85,10 @@ impl Etcd {
             ttl: Duration::from_secs(granted.ttl().try_into()?),
             refreshed,
         })
+    }
+
+    async fn refresh_if_old(&self, grant: &mut Grant) -> Result<bool, StoreError> {
+        if grant.is_fresh() { Ok(true) } else { self.refresh(grant).await }
     }
 
     /// Says whether the lease still exists.
@@ -154,10 +159,11 @@ impl Store for Etcd {
     type State = Place;
 
     async fn acquire(&self, claim: &Claim, place: &mut Place) -> Result<Answer, StoreError> {
-        if let Some(grant) = place.grant.as_mut().filter(|grant| !grant.is_fresh())
-            && !self.refresh(grant).await?
-        {
-            (place.grant, place.in_line) = (None, false);
+        if let Some(grant) = &mut place.grant {
+            let is_alive = self.refresh_if_old(grant).await?;
+            if !is_alive {
+                (place.grant, place.in_line) = (None, false);
+            }
         }
         let grant = match place.grant {
             Some(grant) => grant,
@@ -176,7 +182,11 @@ impl Store for Etcd {
 
     async fn renew(&self, claim: &Claim, place: &mut Place) -> Result<Option<Duration>, StoreError> {
         let Some(grant) = &mut place.grant else { return Ok(None) };
-        Ok((self.refresh(grant).await? && self.exists(key(claim, grant)).await?).then(|| grant.remaining()))
+        let is_alive = self.refresh(grant).await?;
+        if !is_alive {
+            return Ok(None);
+        }
+        Ok(self.exists(key(claim, grant)).await?.then(|| grant.remaining()))
     }
 
     async fn release(&self, claim: &Claim, place: &mut Place) -> Result<bool, StoreError> {
@@ -194,9 +204,9 @@ impl Store for Etcd {
     }
 
     async fn wait(&self, _: &Claim, place: &mut Place) {
-        if let Some((key, created)) = &place.ahead
-            && self.deleted(key, *created).await.is_err()
-        {
+        let Some((key, created)) = &place.ahead else { return };
+        let watched = self.deleted(key, *created).await;
+        if watched.is_err() {
             background::sleep(poll_pause()).await;
         }
     }

@@ -73,7 +73,7 @@ impl Cluster {
         Ok(self.servers.get_or_init(|| servers))
     }
 
-    /// Chooses as the client would.
+    /// Chooses a key's server as the caller's client would.
     fn server_of(&self, key: &str) -> Result<&Server, MemcacheError> {
         let servers = self.servers()?;
         let index = ((self.client.hash_function)(key) as usize).checked_rem(servers.len());

@@ -53,7 +53,8 @@ impl ZooKeeper {
     /// Joins the line if need be, and reads it.
     async fn line(&self, node: &mut Node) -> Result<Vec<String>, Error> {
         while node.find().await?.is_none() {
-            if self.start_line(node).await? {
+            let is_first = self.start_line(node).await?;
+            if is_first {
                 return Ok(node.name.iter().cloned().collect());
             }
             let options = CreateMode::EphemeralSequential.with_acls(self.acls);
@@ -144,7 +145,8 @@ impl Node {
         Ok(absent_as_none(delete.await)?.is_some())
     }
 
-    /// The leader hears of a request only at its next ping of the server that answered it.
+    /// How long the session is sure to last after a request. It is less than the timeout, because the leader hears of a
+    /// request only when it next pings the server that answered it.
     fn validity(&self) -> Duration {
         self.session.session_timeout() * 2 / 3
     }

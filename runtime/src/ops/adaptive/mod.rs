@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use crate::model::layout::TableName;
 use crate::types::{hash, observe};
 
-/// How the next attempt on a row goes about it.
+/// How the next attempt on a row keeps other writers out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Plan {
     Optimistic,
@@ -57,8 +57,8 @@ impl CollisionRates {
                 any: toward(self.any, queued || collided, 8),
                 external: toward(self.external, collided, 8),
             },
-            // A lock hides whether there would have been a collision. The row cools slowly, and an occasional
-            // optimistic attempt finds out.
+            // A lock hides whether there would have been a collision. So the rates fall slowly, until an
+            // optimistic attempt is made and finds out.
             Plan::Lock => {
                 Self { any: toward(self.any, false, 128), external: toward(self.external, false, 128) }
             }

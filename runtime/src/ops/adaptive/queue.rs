@@ -22,7 +22,7 @@ static QUEUES: Mutex<BTreeMap<u64, Queue>> = Mutex::new(BTreeMap::new());
 
 #[derive(Default)]
 struct Queue {
-    /// The first has the turn.
+    /// One for each writer. It is the turn of the first.
     places: VecDeque<Arc<Event>>,
     served: u64,
     /// The version that the last turn wrote.

@@ -47,7 +47,8 @@ pub(crate) struct Rules {
     /// The CHECKs that we can evaluate, and those that only the database can.
     pub comparisons: Vec<Comparison>,
     pub checks: Vec<Check>,
-    /// The columns that the database sets to the time of a change, if a row's first change must be written for that to show.
+    /// The columns that the database sets to the time of a change, if a row's first change must be written for that to
+    /// show.
     pub stamps: Vec<String>,
     /// Whether a trigger fires that is not one of ours.
     pub has_triggers: bool,

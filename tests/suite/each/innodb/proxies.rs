@@ -47,7 +47,10 @@ async fn mariadb_names_a_lock_error_in_any_language_without_a_user_variable() {
     speak_german(conn).await;
     holder.batch_execute("BEGIN; UPDATE item SET stock = 1").await.unwrap();
     let at_once = Item::policy().lock_timeout(Duration::ZERO);
-    assert_matches!(at_once.modify_async(conn, 1, |item| item.stock = 2).await, Err(Error::LockUnavailable(_)));
+    assert_matches!(
+        at_once.modify_async(conn, 1, |item| item.stock = 2).await,
+        Err(Error::LockUnavailable(_))
+    );
     assert_eq!(user_variables(conn).await, "0");
 }
 
@@ -58,7 +61,8 @@ async fn a_transaction_leaves_autocommit_as_it_was() {
     for (order, autocommit) in [(1, "0"), (2, "1")] {
         conn.batch_execute(&format!("SET autocommit = {autocommit}")).await.unwrap();
         for succeeds in [true, false] {
-            let work = diesel_lock::transaction_async(conn, async move |conn| insert_order(conn, order).await);
+            let work =
+                diesel_lock::transaction_async(conn, async move |conn| insert_order(conn, order).await);
             assert_eq!((work.await.is_ok(), &*ask(conn, "@@autocommit + 0").await), (succeeds, autocommit));
         }
     }
@@ -106,7 +110,11 @@ async fn a_locking_change_begins_in_one_round_trip_once_the_connection_is_warm()
     let (conn, mut count) = (&mut connect(&relay.url).await, 0);
     for _ in 0..2 {
         let before = relay.round_trips();
-        Item::policy().strategy(Strategy::Pessimistic).modify_async(conn, 1, |item| item.stock += 1).await.unwrap();
+        Item::policy()
+            .strategy(Strategy::Pessimistic)
+            .modify_async(conn, 1, |item| item.stock += 1)
+            .await
+            .unwrap();
         count = relay.round_trips() - before;
     }
     // They are BEGIN, the locking read, the UPDATE, the read of what was stored, and COMMIT.

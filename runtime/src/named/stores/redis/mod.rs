@@ -34,8 +34,8 @@ pub struct Place {
     in_line: bool,
     /// The subscriber, and the time after which to ask without a notification.
     waiting: Option<(Subscriber, Duration)>,
-    /// When the claim joined the line, if it has not asked since. A notification then proves a grant that is younger than
-    /// this. Later, a notification could be the late news of a grant that has already expired.
+    /// When the claim joined the line, if it has not asked since. A notification then proves a grant that is younger
+    /// than this. Later, a notification could be the late news of a grant that has already expired.
     joined: Option<Instant>,
     was_notified: bool,
 }
@@ -51,7 +51,8 @@ impl Store for Redis {
 
     async fn acquire(&self, claim: &Claim, place: &mut Place) -> Result<Answer, StoreError> {
         place.waiting = None;
-        if let Some(joined) = place.joined.take().filter(|_| place.was_notified) {
+        let joined = place.joined.take();
+        if let Some(joined) = joined.filter(|_| place.was_notified) {
             place.in_line = false;
             return Ok(Answer::Granted(claim.lease().saturating_sub(joined.elapsed())));
         }
@@ -65,13 +66,13 @@ impl Store for Redis {
             }
         }
         let subscriber = self.notifier.subscribe(claim.id());
-        let woken = !claim.patience().is_zero() && self.node.subscribe().await?;
+        let woken = if claim.patience().is_zero() { false } else { self.node.subscribe().await? };
         let joined = (woken && !place.in_line).then(Instant::now);
         place.in_line |= woken;
         let Some(ttl) = self.node.claim(&place.bid(claim)).await? else {
             return Ok(Answer::Granted(claim.lease()));
         };
-        // Nobody announces an expiry.
+        // No notification comes when a lock expires, so a waiter asks again after its time to live.
         (place.waiting, place.joined) = (Some((subscriber, if woken { ttl } else { poll_pause() })), joined);
         place.was_notified = false;
         Ok(if place.in_line { Answer::Queued } else { Answer::Busy })

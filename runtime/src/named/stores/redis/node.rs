@@ -68,13 +68,13 @@ impl Drop for InUse<'_> {
 
 impl InUse<'_> {
     async fn commands(&self) -> RedisResult<MultiplexedConnection> {
-        // The client's default of half a second would cut across our own limits.
+        // The client's default of half a second would end requests before our own limits do.
         let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
         let connect = || Box::pin(self.node.client.get_multiplexed_async_connection_with_config(&config));
         self.link.commands.get_or_try_init(connect).await.cloned()
     }
 
-    /// Any error counts against the link: after a failover, the server that refuses writes is the wrong one.
+    /// Any error replaces the connections, because after a failover they may lead to a replica that refuses writes.
     fn conclude<T>(mut self, result: RedisResult<T>) -> RedisResult<T> {
         self.answered = result.is_ok();
         result

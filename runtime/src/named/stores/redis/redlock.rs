@@ -16,7 +16,8 @@ use crate::types::error::Error;
 
 /// The longest wait for one node. A silent one must leave time for the others.
 const NODE_LIMIT: Duration = Duration::from_millis(500);
-/// Nobody announces that rivals who split the votes have all given up, so waiters also poll this rarely.
+/// The longest pause of a waiter. It must poll, because no notification comes if rivals split the votes and all give
+/// up.
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 /// How often a claim that does not wait asks for votes while it gets some but too few.
 const SPLIT_ROUNDS: u32 = 5;
@@ -95,7 +96,7 @@ impl Redlock {
                 None => return votes,
             }
         }
-        // The others have usually answered by now, which saves a task.
+        // The other nodes have usually answered by now, and then no background task is needed to wait for them.
         while let Some(Some(_)) = futures_lite::future::poll_once(replies.next()).await {}
         if !replies.is_empty() {
             tokio::spawn(replies.for_each(drop));
@@ -120,7 +121,8 @@ async fn send(request: Request, node: &Node, bid: Bid<'_>) -> RedisResult<bool> 
             Ok(node.claim(&bid).await?.is_none())
         }
         Request::Acquire => node.set(&bid).await,
-        // Waking someone here would have waiters pass a minority of the votes round in circles.
+        // No waiter is woken: it would win the same minority of the votes, give them up, and wake the next one for
+        // ever.
         Request::Undo => node.release(&Bid { in_line: false, ..bid }, NextWaiter::Leave).await,
         Request::Renew => node.renew(&bid).await,
         // Each node has a line of its own, so granting to its first waiter could split the votes.
@@ -171,7 +173,8 @@ impl Store for Redlock {
             let pause = backoff(rounds.count.saturating_add(3), LONGEST_PAUSE);
             let rest = background::sleep(pause);
             // A node that fails each round interrupts the subscriber each time, which must not end the pause.
-            if !subscriber.wait(pause).await {
+            let was_notified = subscriber.wait(pause).await;
+            if !was_notified {
                 rest.await;
             }
         }
