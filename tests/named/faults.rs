@@ -7,51 +7,51 @@ use std::time::{Duration, Instant};
 use diesel_lock::Error;
 use diesel_lock_tests::{Kind, Relay, block_on};
 
-use crate::child::Child;
-use crate::rig::{Backing, LEASE, LEASE_AND_MARGIN, PATIENCE, Rig, Setup, assert_fails};
+use crate::child_process::Child;
+use crate::fixture::{Backing, Fixture, LEASE, LEASE_AND_MARGIN, PATIENCE, Setup, assert_fails};
 
-pub fn a_killed_holder_frees_its_lock(rig: Rig) {
-    let rig = rig.with_lease(LEASE);
-    let (mut holder, locks) = (Child::new(&rig), rig.locks());
+pub fn a_killed_holder_frees_its_lock(fixture: Fixture) {
+    let fixture = fixture.with_lease(LEASE);
+    let (mut holder, locks) = (Child::new(&fixture), fixture.locks());
     assert_eq!(holder.ask("hold job 20"), "Ok(())");
     drop(holder);
-    rig.assert_busy(&locks, "job");
-    rig.add(&rig.acquire(&locks, "job", LEASE_AND_MARGIN).unwrap()).unwrap();
+    fixture.assert_busy(&locks, "job");
+    fixture.add(&fixture.acquire(&locks, "job", LEASE_AND_MARGIN).unwrap()).unwrap();
 }
 
 /// Also etcd 22082: a stale release deleted a newer hold.
-pub fn a_stopped_holder_can_neither_write_nor_release(rig: Rig) {
-    let rig = rig.with_lease(LEASE);
-    let mut holder = Child::new(&rig);
+pub fn a_stopped_holder_can_neither_write_nor_release(fixture: Fixture) {
+    let fixture = fixture.with_lease(LEASE);
+    let mut holder = Child::new(&fixture);
     assert_eq!([holder.ask("hold job 20"), holder.ask("add")], ["Ok(())"; 2]);
     holder.signal("STOP");
-    let guard = rig.hold(&rig.locks(), "job");
+    let guard = fixture.hold(&fixture.locks(), "job");
     holder.signal("CONT");
     assert_eq!(["add", "check", "release"].map(|command| holder.ask(command)), ["Err(LockLost)"; 3]);
     assert_eq!(holder.ask("hold job 0"), "Err(Busy)");
-    rig.add(&guard).unwrap();
+    fixture.add(&guard).unwrap();
     guard.release().unwrap();
-    assert_eq!(rig.tally(), 2);
+    assert_eq!(fixture.tally(), 2);
 }
 
 /// etcd 11456: a waiter whose lease had expired in line was told that it had the lock. Also Curator 1121: a client
 /// with a new session took its old node for its own.
-pub fn a_waiter_stopped_past_its_lease_gets_no_guard(rig: Rig) {
-    let rig = rig.with_lease(LEASE);
-    let (locks, mut waiter) = (rig.locks(), Child::new(&rig));
-    let first = rig.hold(&locks, "job");
+pub fn a_waiter_stopped_past_its_lease_gets_no_guard(fixture: Fixture) {
+    let fixture = fixture.with_lease(LEASE);
+    let (locks, mut waiter) = (fixture.locks(), Child::new(&fixture));
+    let first = fixture.hold(&locks, "job");
     assert_eq!(waiter.ask("hold job 0"), "Err(Busy)");
     waiter.tell("hold job 7");
     // Long enough to be in line. If it is not yet, the test proves less but still passes.
     assert!(!first.wait_until_lost(Duration::from_millis(500)));
     waiter.signal("STOP");
     first.release().unwrap();
-    let second = rig.hold(&locks, "job");
+    let second = fixture.hold(&locks, "job");
     waiter.signal("CONT");
     // It is `Store` if the time is up before the waiter has found a new place in line.
     let reply = waiter.reply();
     assert!(reply == "Err(Busy)" || reply.starts_with("Err(Store("), "{reply}");
-    rig.add(&second).unwrap();
+    fixture.add(&second).unwrap();
 }
 
 /// Polls a future at most this often, and drops it.
@@ -69,37 +69,37 @@ fn cancel_after<T>(polls: usize, call: impl Future<Output = T>) -> Option<T> {
 }
 
 /// Redisson 2714: an interrupted acquire left a lock that was renewed and that nobody held.
-pub fn a_cancelled_call_frees_the_lock(rig: Rig) {
-    let (ours, theirs) = (rig.locks(), rig.locks());
+pub fn a_cancelled_call_frees_the_lock(fixture: Fixture) {
+    let (ours, theirs) = (fixture.locks(), fixture.locks());
     for polls in 1.. {
         let done = cancel_after(polls, ours.run_async("job", PATIENCE, async |_| Ok::<_, Error>(())));
-        rig.hold(&theirs, "job").release().unwrap();
+        fixture.hold(&theirs, "job").release().unwrap();
         if done.is_some() {
             break;
         }
     }
     for polls in [1, 2, 3, 5, 50] {
-        let guard = rig.hold(&theirs, "job");
+        let guard = fixture.hold(&theirs, "job");
         assert!(cancel_after(polls, ours.acquire_async("job", PATIENCE)).is_none());
         guard.release().unwrap();
     }
-    rig.hold(&theirs, "job").release().unwrap();
+    fixture.hold(&theirs, "job").release().unwrap();
 }
 
 /// Curator 3 and 1193: after a lost reply to a create or a delete, a node stayed and blocked everyone.
-pub fn a_dropped_reply_leaks_nothing(rig: Rig) {
-    if rig.backing == Backing::Table && rig.connections.kind == Kind::Sqlite {
+pub fn a_dropped_reply_leaks_nothing(fixture: Fixture) {
+    if fixture.backing == Backing::Table && fixture.connections.kind == Kind::Sqlite {
         // SQLite has no replies to drop. Its way of failing is a write lock that someone else keeps.
-        let (locks, theirs) = (rig.locks(), rig.locks());
-        let guard = rig.hold(&locks, "job");
-        let write_lock = (rig.connections.lock_leases)(&rig.url);
-        rig.assert_busy(&theirs, "job");
+        let (locks, theirs) = (fixture.locks(), fixture.locks());
+        let guard = fixture.hold(&locks, "job");
+        let write_lock = (fixture.connections.lock_leases)(&fixture.url);
+        fixture.assert_busy(&theirs, "job");
         assert_fails!(guard.release(), Error::Store(_));
         drop(write_lock);
-        return drop(rig.hold(&theirs, "job"));
+        return drop(fixture.hold(&theirs, "job"));
     }
-    let (mut setup, theirs) = (rig.setup.clone(), rig.locks());
-    let targets = if rig.backing == Backing::Table {
+    let (mut setup, theirs) = (fixture.setup.clone(), fixture.locks());
+    let targets = if fixture.backing == Backing::Table {
         std::slice::from_mut(&mut setup.url)
     } else {
         &mut setup.addresses
@@ -109,70 +109,73 @@ pub fn a_dropped_reply_leaks_nothing(rig: Rig) {
     let ours = setup.locks();
     for passed in 0..6 {
         // The first round replaces the connections that were cut.
-        rig.hold(&ours, "job").release().unwrap();
+        fixture.hold(&ours, "job").release().unwrap();
         relays.iter().for_each(|relay| relay.cut_after(passed));
-        let guard = rig.hold(&ours, "job");
-        rig.assert_busy(&theirs, "job");
-        rig.add(&guard).unwrap();
+        let guard = fixture.hold(&ours, "job");
+        fixture.assert_busy(&theirs, "job");
+        fixture.add(&guard).unwrap();
         let released = guard.release();
         assert!(matches!(released, Ok(()) | Err(Error::Store(_))), "{released:?}");
         // A release that is still being repeated must not touch the next hold.
-        let next = rig.hold(&theirs, "job");
-        assert_fails!(rig.acquire(&ours, "job", Duration::from_millis(50)), Error::Busy | Error::Store(_));
+        let next = fixture.hold(&theirs, "job");
+        assert_fails!(
+            fixture.acquire(&ours, "job", Duration::from_millis(50)),
+            Error::Busy | Error::Store(_)
+        );
         next.release().unwrap();
         relays.iter().for_each(|relay| relay.cut_after(usize::MAX / 2));
     }
 }
 
 /// pglock 18: the renewals had stopped, and the holder still reported that it had the lock.
-pub fn a_silent_store_is_a_failure_and_a_loss(rig: Rig) {
-    let rig = rig.with_lease(LEASE);
-    let locks = rig.locks();
-    rig.hold(&locks, "other").release().unwrap();
-    let guard = rig.hold(&locks, "job");
-    rig.servers.iter().for_each(|server| server.signal("STOP"));
-    let hung = (rig.backing == Backing::Table).then(|| (rig.connections.lock_leases)(&rig.url));
+pub fn a_silent_store_is_a_failure_and_a_loss(fixture: Fixture) {
+    let fixture = fixture.with_lease(LEASE);
+    let locks = fixture.locks();
+    fixture.hold(&locks, "other").release().unwrap();
+    let guard = fixture.hold(&locks, "job");
+    fixture.servers.iter().for_each(|server| server.signal("STOP"));
+    let hung = (fixture.backing == Backing::Table).then(|| (fixture.connections.lock_leases)(&fixture.url));
     let silent_since = Instant::now();
-    assert_fails!(rig.acquire(&locks, "other", Duration::ZERO), Error::Store(_));
+    assert_fails!(fixture.acquire(&locks, "other", Duration::ZERO), Error::Store(_));
     assert!(
         block_on(guard.wait_until_lost_async(LEASE.saturating_sub(silent_since.elapsed())))
             || guard.is_lost()
     );
 
     drop(hung);
-    rig.servers.iter().for_each(|server| server.signal("CONT"));
-    assert_fails!(rig.add(&guard), Error::LockLost);
+    fixture.servers.iter().for_each(|server| server.signal("CONT"));
+    assert_fails!(fixture.add(&guard), Error::LockLost);
     assert_fails!(guard.release(), Error::LockLost);
-    rig.add(&rig.hold(&locks, "job")).unwrap();
+    fixture.add(&fixture.hold(&locks, "job")).unwrap();
 }
 
-pub fn a_restart_lets_no_old_holder_write(mut rig: Rig) {
+pub fn a_restart_lets_no_old_holder_write(mut fixture: Fixture) {
     // Long enough for a cluster to come back. ZooKeeper's client gives up on a forgotten session only after this.
-    rig.setup.lease = LEASE * if rig.backing == Backing::Etcd { 5 } else { 3 };
-    let restart = |rig: &mut Rig, keep_data| {
-        rig.servers.iter_mut().for_each(|server| server.end("KILL"));
-        rig.servers.iter_mut().for_each(|server| server.start(keep_data));
+    fixture.setup.lease = LEASE * if fixture.backing == Backing::Etcd { 5 } else { 3 };
+    let restart = |fixture: &mut Fixture, keep_data| {
+        fixture.servers.iter_mut().for_each(|server| server.end("KILL"));
+        fixture.servers.iter_mut().for_each(|server| server.start(keep_data));
     };
-    let (ours, setup) = (rig.locks(), Setup::clone(&rig));
-    let guard = rig.hold(&ours, "job");
-    if rig.backing != Backing::Memcached {
-        restart(&mut rig, true);
+    let (ours, setup) = (fixture.locks(), Setup::clone(&fixture));
+    let guard = fixture.hold(&ours, "job");
+    if fixture.backing != Backing::Memcached {
+        restart(&mut fixture, true);
         let theirs = setup.locks();
         crate::servers::eventually("the store is back", || theirs.try_acquire("other").is_ok());
-        rig.assert_busy(&theirs, "job");
+        fixture.assert_busy(&theirs, "job");
     }
-    rig.add(&guard).unwrap();
+    fixture.add(&guard).unwrap();
 
-    restart(&mut rig, false);
-    if rig.backing == Backing::Table {
-        rig.database.run("DELETE FROM diesel_lock_leases");
+    restart(&mut fixture, false);
+    if fixture.backing == Backing::Table {
+        fixture.database.run("DELETE FROM diesel_lock_leases");
     }
     // The store now grants the lock a second time, and the first holder may not have heard.
-    let second = rig.hold(&setup.locks(), "job");
-    assert_fails!(rig.add(&guard), Error::LockLost);
-    rig.add(&second).unwrap();
-    assert_eq!(rig.tally(), 2);
-    assert!(guard.wait_until_lost(rig.lease));
+    let second = fixture.hold(&setup.locks(), "job");
+    assert_fails!(fixture.add(&guard), Error::LockLost);
+    fixture.add(&second).unwrap();
+    assert_eq!(fixture.tally(), 2);
+    assert!(guard.wait_until_lost(fixture.lease));
     assert_fails!(guard.release(), Error::LockLost);
     second.release().unwrap();
     crate::servers::eventually("the old client works again", || ours.try_acquire("job").is_ok());

@@ -2,11 +2,11 @@
 
 #![allow(clippy::duplicate_mod, reason = "each kind of connection compiles the same files")]
 
-mod child;
+mod child_process;
 mod conformance;
+mod custom_store;
 mod faults;
-mod own_store;
-mod rig;
+mod fixture;
 #[cfg_attr(not(feature = "stores"), allow(dead_code))]
 mod servers;
 #[cfg(feature = "stores")]
@@ -35,7 +35,7 @@ macro_rules! conformance {
     ($backing:ident, $connections:path, $($file:ident::$test:ident),*) => {$(
         #[test]
         fn $test() {
-            crate::$file::$test(crate::rig::Rig::new(crate::rig::Backing::$backing, $connections));
+            crate::$file::$test(crate::fixture::Fixture::new(crate::fixture::Backing::$backing, $connections));
         }
     )*};
 }
@@ -44,7 +44,7 @@ macro_rules! each {
     ($kind:ident, $flavor:ident) => {
         include!("each/mod.rs");
 
-        pub(crate) const CONNECTIONS: crate::rig::Connections = crate::rig::Connections {
+        pub(crate) const CONNECTIONS: crate::fixture::Connections = crate::fixture::Connections {
             kind: KIND,
             is_async: IS_ASYNC,
             tables: || {
@@ -65,7 +65,7 @@ macro_rules! each {
 
 diesel_lock_tests::on_every_connection!(each);
 
-const CONNECTIONS: &[rig::Connections] = &[
+const CONNECTIONS: &[fixture::Connections] = &[
     sqlite_sync::CONNECTIONS,
     sqlite_async::CONNECTIONS,
     #[cfg(feature = "postgres")]

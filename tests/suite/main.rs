@@ -3,10 +3,10 @@
 #![allow(clippy::duplicate_mod, reason = "each kind of connection compiles the same files")]
 
 mod adoption;
+mod combiner_tables;
+mod derive_models;
 mod errors;
-mod goods;
 mod models;
-mod odd_models;
 mod tags;
 
 macro_rules! each {

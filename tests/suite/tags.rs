@@ -10,7 +10,7 @@ fn if_match(lines: &[&str]) -> Result<Expected, IfMatchError> {
 }
 
 #[test]
-fn s13_if_match_is_read_as_rfc_9110_says() {
+fn if_match_is_read_as_rfc_9110_says() {
     let tags = |texts: &[&str]| Ok(Expected::OneOf(texts.iter().map(|text| text.parse().unwrap()).collect()));
     assert_eq!(if_match(&["\"7\""]), tags(&["7"]));
     assert_eq!(if_match(&[" \"7.1\" ,, W/\"8\",\t\"a,b\"", "\"é\", \"9\""]), tags(&["7.1", "9"]));

@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 
 use super::*;
-use crate::own_store::Forgetful;
+use crate::custom_store::Forgetful;
 
 /// Only the fence stands between two holders of these.
 fn forgetful(db: &Database) -> Locks {

@@ -1,7 +1,7 @@
 // Included once for each kind of connection; see `on_every_connection!` for the names in scope.
 
 mod fence;
-mod scoped;
+mod transaction_locks;
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use diesel_lock::Error;
 use diesel_lock::named::{self, Guard, Locks};
 use diesel_lock_tests::{Database, Kind};
 
-use crate::rig::{PATIENCE, assert_fails};
+use crate::fixture::{PATIENCE, assert_fails};
 
 diesel::table! {
     tally (n) {

@@ -10,7 +10,7 @@ use diesel_lock::named::{Table, lock_for_transaction};
 use diesel_lock_tests::block_on;
 
 use super::*;
-use crate::rig::{LEASE, Setup, assert_fails};
+use crate::fixture::{LEASE, Setup, assert_fails};
 use crate::servers::{Server, eventually};
 use crate::{CONNECTIONS, mariadb_sync, mysql_sync, postgres_async, postgres_sync};
 
@@ -39,17 +39,17 @@ fn number(conn: &mut PgConnection, query: &str) -> i64 {
 fn the_table_takes_one_statement_each_way() {
     // The blocking drivers of MySQL and MariaDB are left out: they have round trips of their own.
     for connections in CONNECTIONS[2..].iter().filter(|each| each.is_async || !each.kind.is_innodb()) {
-        let rig = Rig::new(Backing::Table, *connections);
+        let fixture = Fixture::new(Backing::Table, *connections);
         for (fenced, statements) in [(false, 2), (true, if connections.kind.is_innodb() { 4 } else { 3 })] {
-            let locks = |url: &str| Setup { url: url.into(), fenced, ..rig.setup.clone() }.locks();
-            assert_eq!(round_trips(&rig.url, locks), statements, "{:?}", connections.kind);
+            let locks = |url: &str| Setup { url: url.into(), fenced, ..fixture.setup.clone() }.locks();
+            assert_eq!(round_trips(&fixture.url, locks), statements, "{:?}", connections.kind);
         }
     }
 }
 
 /// With polling, the waiter would make about 20 round trips in each half second.
-fn assert_woken(rig: &Rig, locks: impl FnOnce(&str) -> Locks) {
-    let (relay, guard) = (Relay::new(&rig.url, Duration::ZERO), rig.hold(&rig.locks(), "job"));
+fn assert_woken(fixture: &Fixture, locks: impl FnOnce(&str) -> Locks) {
+    let (relay, guard) = (Relay::new(&fixture.url, Duration::ZERO), fixture.hold(&fixture.locks(), "job"));
     let waiter = locks(&relay.url);
     let waiter = std::thread::spawn(move || waiter.acquire("job", PATIENCE));
     let round_trips_within = |time| {
@@ -70,10 +70,10 @@ fn assert_woken(rig: &Rig, locks: impl FnOnce(&str) -> Locks) {
 #[test]
 fn postgres_wakes_the_waiters_of_each_pool() {
     for connections in [postgres_sync::CONNECTIONS, postgres_async::CONNECTIONS] {
-        let rig = Rig::new(Backing::Table, connections);
-        assert_woken(&rig, |url| Setup { url: url.into(), ..rig.setup.clone() }.locks());
+        let fixture = Fixture::new(Backing::Table, connections);
+        assert_woken(&fixture, |url| Setup { url: url.into(), ..fixture.setup.clone() }.locks());
     }
-    assert_woken(&Rig::new(Backing::Table, postgres_async::CONNECTIONS), |url| {
+    assert_woken(&Fixture::new(Backing::Table, postgres_async::CONNECTIONS), |url| {
         let manager = AsyncDieselConnectionManager::<diesel_async::AsyncPgConnection>::new(url);
         Locks::new(block_on(bb8::Pool::builder().build(manager)).unwrap())
     });
@@ -81,9 +81,9 @@ fn postgres_wakes_the_waiters_of_each_pool() {
 
 #[test]
 fn listening_does_not_starve_a_pool_of_one() {
-    let rig = Rig::new(Backing::Table, postgres_sync::CONNECTIONS);
-    let locks = Locks::new(pool::<PgConnection>(&rig.url, 1, "SELECT 1")).lease(Duration::from_secs(2));
-    let guard = rig.hold(&locks, "job");
+    let fixture = Fixture::new(Backing::Table, postgres_sync::CONNECTIONS);
+    let locks = Locks::new(pool::<PgConnection>(&fixture.url, 1, "SELECT 1")).lease(Duration::from_secs(2));
+    let guard = fixture.hold(&locks, "job");
     assert_fails!(locks.acquire("job", Duration::from_millis(2500)), Error::Busy);
     guard.release().unwrap();
 }
@@ -92,29 +92,32 @@ fn listening_does_not_starve_a_pool_of_one() {
 #[test]
 fn sessions_in_different_zones_and_modes_agree() {
     fn check<C: R2D2Connection + diesel_lock::LockConnection + 'static>(
-        rig: Rig,
+        fixture: Fixture,
         sessions: [&'static str; 2],
     ) {
-        let [east, west] = sessions.map(|sql| Locks::new(pool::<C>(&rig.url, 1, sql)));
+        let [east, west] = sessions.map(|sql| Locks::new(pool::<C>(&fixture.url, 1, sql)));
         for (holder, rival) in [(&east, &west), (&west, &east)] {
             let guard = holder.try_acquire("job").unwrap();
-            rig.assert_busy(rival, "job");
+            fixture.assert_busy(rival, "job");
             guard.release().unwrap();
         }
     }
-    let rig = |connections| Rig::new(Backing::Table, connections);
+    let fixture = |connections| Fixture::new(Backing::Table, connections);
     let serializable = "SET TIME ZONE 'Pacific/Kiritimati'; SET default_transaction_isolation = serializable";
-    check::<PgConnection>(rig(postgres_sync::CONNECTIONS), [serializable, "SET TIME ZONE 'America/Adak'"]);
+    check::<PgConnection>(
+        fixture(postgres_sync::CONNECTIONS),
+        [serializable, "SET TIME ZONE 'America/Adak'"],
+    );
     let west = "SET time_zone = '-12:00', sql_mode = 'ANSI'";
-    check::<MysqlConnection>(rig(mysql_sync::CONNECTIONS), ["SET time_zone = '+13:00'", west]);
+    check::<MysqlConnection>(fixture(mysql_sync::CONNECTIONS), ["SET time_zone = '+13:00'", west]);
     let east = "SET time_zone = '+13:00', sql_mode = 'SIMULTANEOUS_ASSIGNMENT'";
-    check::<diesel::MariadbConnection>(rig(mariadb_sync::CONNECTIONS), [east, west]);
+    check::<diesel::MariadbConnection>(fixture(mariadb_sync::CONNECTIONS), [east, west]);
 }
 
 /// DistributedLock 147: a wait timed out just as the lock was granted, and the lock leaked.
 #[test]
 fn an_advisory_wait_that_times_out_holds_nothing() {
-    let rig = Rig::new(Backing::Table, postgres_sync::CONNECTIONS);
+    let fixture = Fixture::new(Backing::Table, postgres_sync::CONNECTIONS);
     let contend = |url: &str| {
         let (mut conn, mut refused) = (PgConnection::establish(url).unwrap(), 0);
         for _ in 0..150 {
@@ -132,7 +135,7 @@ fn an_advisory_wait_that_times_out_holds_nothing() {
         }
         refused
     };
-    let url = &rig.url;
+    let url = &fixture.url;
     let refused = std::thread::scope(|scope| {
         [(); 4].map(|()| scope.spawn(|| contend(url))).map(|each| each.join().unwrap())
     });
@@ -141,9 +144,9 @@ fn an_advisory_wait_that_times_out_holds_nothing() {
 
 #[test]
 fn the_advisory_key_is_the_documented_one() {
-    let rig = Rig::new(Backing::Table, postgres_sync::CONNECTIONS);
+    let fixture = Fixture::new(Backing::Table, postgres_sync::CONNECTIONS);
     let key = "SELECT classid::bigint << 32 | objid::bigint FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()";
-    let held = PgConnection::establish(&rig.url)
+    let held = PgConnection::establish(&fixture.url)
         .unwrap()
         .transaction(|conn| lock_for_transaction(conn, "abc", PATIENCE).map(|()| number(conn, key)));
     assert_eq!(held.unwrap().cast_unsigned(), 0xba78_16bf_8f01_cfea);

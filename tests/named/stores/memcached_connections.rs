@@ -11,7 +11,7 @@ use diesel_lock::named::Memcached;
 
 use super::clients::{memcached, memcached_client};
 use super::*;
-use crate::rig::{LONG_LEASE, assert_fails};
+use crate::fixture::{LONG_LEASE, assert_fails};
 use crate::servers::{Server, eventually};
 
 /// A relay that keeps a reply back until its client has given up on it: it has asked again, or hung up.

@@ -2,8 +2,8 @@
 
 pub mod clients;
 mod databases;
+mod etcd_and_zookeeper;
 mod memcached_connections;
-mod queues;
 mod redis_and_memcached;
 
 use std::time::Duration;
@@ -11,12 +11,12 @@ use std::time::Duration;
 use diesel_lock::named::Locks;
 use diesel_lock_tests::Relay;
 
-use crate::rig::{Backing, PATIENCE, Rig};
+use crate::fixture::{Backing, Fixture, PATIENCE};
 
-fn unfenced(backing: Backing) -> Rig {
-    let mut rig = Rig::new(backing, crate::sqlite_sync::CONNECTIONS);
-    rig.setup.fenced = false;
-    rig
+fn unfenced(backing: Backing) -> Fixture {
+    let mut fixture = Fixture::new(backing, crate::sqlite_sync::CONNECTIONS);
+    fixture.setup.fenced = false;
+    fixture
 }
 
 /// The round trips of an uncontended acquire and release, once connections and statements are in place.

@@ -5,7 +5,7 @@ use diesel_lock::named::{Redis, Redlock};
 
 use super::clients::{memcached, redis, redis_client};
 use super::*;
-use crate::rig::{LEASE, assert_fails};
+use crate::fixture::{LEASE, assert_fails};
 use crate::servers::{Server, eventually};
 
 fn ask<T: redis::FromRedisValue>(server: &Server, command: &str) -> T {
@@ -29,21 +29,21 @@ fn redis_takes_two_round_trips_and_keeps_the_documented_key() {
 
 #[test]
 fn redis_passes_the_lock_to_a_live_waiter_that_sends_nothing_meanwhile() {
-    let rig = unfenced(Backing::Redis);
-    let (server, relay) = (&rig.servers[0], Relay::new(&rig.addresses[0], Duration::ZERO));
-    let (locks, mut dead) = (rig.locks(), crate::child::Child::new(&rig));
-    let guard = rig.hold(&locks, "job");
+    let fixture = unfenced(Backing::Redis);
+    let (server, relay) = (&fixture.servers[0], Relay::new(&fixture.addresses[0], Duration::ZERO));
+    let (locks, mut dead) = (fixture.locks(), crate::child_process::Child::new(&fixture));
+    let guard = fixture.hold(&locks, "job");
     dead.tell("hold job 60");
     await_line(server, 1);
     drop(dead);
-    let waiter = Locks::unfenced(redis(&relay.url)).lease(rig.lease);
+    let waiter = Locks::unfenced(redis(&relay.url)).lease(fixture.lease);
     let waiter = std::thread::spawn(move || waiter.acquire("job", PATIENCE));
     await_line(server, 2);
     assert!(!guard.wait_until_lost(Duration::from_millis(200)));
     let before = relay.round_trips();
     assert!(!guard.wait_until_lost(Duration::from_millis(300)));
     guard.release().unwrap();
-    rig.assert_busy(&locks, "job");
+    fixture.assert_busy(&locks, "job");
     let _guard = waiter.join().unwrap().unwrap();
     assert_eq!(relay.round_trips(), before);
 }
@@ -54,7 +54,8 @@ fn redis_waiters_survive_flushed_scripts_a_cut_subscription_and_a_ban_on_channel
     ask::<()>(&server, "ACL SETUSER plain on >secret ~* resetchannels +@all");
     for user in ["", "plain:secret@"] {
         let locks = Locks::unfenced(Redis::new(redis_client(&format!("{user}{}", server.address))));
-        let (locks, guard) = (locks.lease(crate::rig::LONG_LEASE), Locks::unfenced(redis(&server.address)));
+        let (locks, guard) =
+            (locks.lease(crate::fixture::LONG_LEASE), Locks::unfenced(redis(&server.address)));
         let guard = guard.try_acquire("job").unwrap();
         assert_fails!(locks.acquire("job", Duration::from_millis(50)), Error::Busy);
         let waiter = std::thread::spawn(move || locks.acquire("job", Duration::MAX).map(drop));
@@ -75,33 +76,35 @@ fn ten_thousand_locks_take_no_thread_or_connection_each() {
 
 #[test]
 fn redlock_works_without_two_of_five_nodes_and_fails_without_three() {
-    let mut rig = Rig::new(Backing::Redlock, crate::sqlite_sync::CONNECTIONS).with_lease(LEASE);
-    let (ours, theirs) = (rig.locks(), rig.locks());
-    let guard = rig.hold(&ours, "job");
-    eventually("all have voted", || rig.servers.iter().all(|server| ask::<usize>(server, "DBSIZE") == 1));
-    rig.servers[0].end("KILL");
-    rig.servers[1].signal("STOP");
+    let mut fixture = Fixture::new(Backing::Redlock, crate::sqlite_sync::CONNECTIONS).with_lease(LEASE);
+    let (ours, theirs) = (fixture.locks(), fixture.locks());
+    let guard = fixture.hold(&ours, "job");
+    eventually("all have voted", || fixture.servers.iter().all(|server| ask::<usize>(server, "DBSIZE") == 1));
+    fixture.servers[0].end("KILL");
+    fixture.servers[1].signal("STOP");
     assert!(!guard.wait_until_lost(LEASE));
-    rig.assert_busy(&theirs, "job");
+    fixture.assert_busy(&theirs, "job");
     guard.release().unwrap();
-    let guard = rig.hold(&theirs, "job");
-    rig.add(&guard).unwrap();
+    let guard = fixture.hold(&theirs, "job");
+    fixture.add(&guard).unwrap();
 
-    rig.servers[2].end("KILL");
+    fixture.servers[2].end("KILL");
     assert_fails!(ours.try_acquire("other"), Error::Store(_));
     assert!(guard.wait_until_lost(LEASE));
-    assert_eq!(ask::<usize>(&rig.servers[3], "EXISTS diesel-lock:{other}:lock"), 0);
+    assert_eq!(ask::<usize>(&fixture.servers[3], "EXISTS diesel-lock:{other}:lock"), 0);
 }
 
 #[test]
 fn redlock_gives_back_a_minority_of_votes() {
-    let rig = unfenced(Backing::Redlock);
-    rig.servers[..3].iter().for_each(|server| ask(server, "SET diesel-lock:{job}:lock another"));
-    rig.assert_busy(&rig.locks(), "job");
-    assert!(rig.servers[3..].iter().all(|server| ask::<usize>(server, "EXISTS diesel-lock:{job}:lock") == 0));
-    ask::<()>(&rig.servers[0], "DEL diesel-lock:{job}:lock");
-    rig.locks().try_acquire("job").unwrap().release().unwrap();
-    assert_eq!(ask::<String>(&rig.servers[1], "GET diesel-lock:{job}:lock"), "another");
+    let fixture = unfenced(Backing::Redlock);
+    fixture.servers[..3].iter().for_each(|server| ask(server, "SET diesel-lock:{job}:lock another"));
+    fixture.assert_busy(&fixture.locks(), "job");
+    assert!(
+        fixture.servers[3..].iter().all(|server| ask::<usize>(server, "EXISTS diesel-lock:{job}:lock") == 0)
+    );
+    ask::<()>(&fixture.servers[0], "DEL diesel-lock:{job}:lock");
+    fixture.locks().try_acquire("job").unwrap().release().unwrap();
+    assert_eq!(ask::<String>(&fixture.servers[1], "GET diesel-lock:{job}:lock"), "another");
 }
 
 #[test]

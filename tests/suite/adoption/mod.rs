@@ -20,8 +20,8 @@ macro_rules! on_every_database {
     };
 }
 
-mod check;
 mod migrations;
+mod schema_check;
 pub mod site;
 mod tools;
 mod triggers;

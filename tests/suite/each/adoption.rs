@@ -12,7 +12,7 @@ async fn load_book(conn: &mut Conn, id: i64) -> Book {
 }
 
 #[scenario]
-async fn c10_a_write_in_plain_sql_makes_a_copy_stale() {
+async fn a_write_in_plain_sql_makes_a_copy_stale() {
     let site = adopted(KIND);
     let conn = &mut connect(&site.db.url).await;
     Book::check_schema_async(conn).await.unwrap().into_result().unwrap();
@@ -24,7 +24,7 @@ async fn c10_a_write_in_plain_sql_makes_a_copy_stale() {
 }
 
 #[scenario]
-async fn s10_a_row_that_took_the_key_of_a_deleted_one_refuses_its_copy() {
+async fn a_row_that_took_the_key_of_a_deleted_one_refuses_its_copy() {
     let site = adopted(KIND);
     let conn = &mut connect(&site.db.url).await;
     let (again, replace) =
@@ -75,7 +75,7 @@ async fn a_row_that_an_ordinary_insert_returned_saves_at_once() {
 }
 
 #[scenario]
-async fn s12_our_writes_advance_their_versions_once() {
+async fn our_writes_advance_their_versions_once() {
     let site = adopted(KIND);
     let conn = &mut connect(&site.db.url).await;
     let book = load_book(conn, 1).await.update_optimistic_async(conn).await.unwrap();
@@ -98,7 +98,7 @@ async fn s12_our_writes_advance_their_versions_once() {
 }
 
 #[scenario]
-async fn s12_saves_beside_a_managed_updated_at() {
+async fn saves_beside_a_managed_updated_at() {
     diesel::table! { book { id -> BigInt, stock -> Integer, updated_at -> Timestamp, version -> BigInt } }
     #[derive(Debug, diesel::Queryable, diesel::Selectable, Versioned)]
     #[diesel(table_name = book)]

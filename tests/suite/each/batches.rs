@@ -20,7 +20,7 @@ fn summary<'a>(rejected: impl IntoIterator<Item = &'a Rejection>) -> Vec<(usize,
 const SPOILED: [(usize, Option<i64>); 3] = [(2, Some(4)), (4, None), (7, Some(4))];
 
 #[scenario]
-async fn s6_a_batch_names_every_stale_and_missing_row_and_writes_nothing() {
+async fn a_batch_names_every_stale_and_missing_row_and_writes_nothing() {
     let db = shop(10, 0);
     let conn = &mut connect(&db.url).await;
     let rows = spoiled(&db, conn).await;

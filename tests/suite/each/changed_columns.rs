@@ -6,7 +6,7 @@ use diesel::connection::InstrumentationEvent;
 use diesel_lock::Combiner;
 
 use super::*;
-use crate::odd_models::{Compared, Label, WIDE_TABLE, Wide};
+use crate::derive_models::{Compared, Label, WIDE_TABLE, Wide};
 
 diesel::table! {
     documents { id -> Integer, hits -> Integer, body -> Text, title -> Text, seen -> Timestamp, version -> BigInt }

@@ -9,7 +9,7 @@ use diesel_lock_tests::{Mishap, Relay, block_on};
 use futures_lite::future::poll_once;
 
 use super::*;
-use crate::odd_models::{Category, Event};
+use crate::derive_models::{Category, Event};
 
 type Shop = Combiner<Item, Db>;
 type Call = Pin<Box<dyn Future<Output = Result<Item, ShopError>>>>;

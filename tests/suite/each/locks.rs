@@ -14,7 +14,7 @@ pub async fn can_lock(conn: &mut Conn, lock: Lock<Item>, id: i64) -> bool {
 }
 
 #[scenario]
-async fn l1_a_lock_outside_a_transaction_is_refused() {
+async fn a_lock_outside_a_transaction_is_refused() {
     let db = shop(1, 10);
     let conn = &mut connect(&db.url).await;
     let row = load(conn, 1).await;
@@ -30,7 +30,7 @@ async fn l1_a_lock_outside_a_transaction_is_refused() {
 }
 
 #[scenario]
-async fn c6_a_lock_lets_reads_through_and_makes_locks_wait_for_the_write() {
+async fn a_lock_lets_reads_through_and_makes_locks_wait_for_the_write() {
     let db = shop(1, 10);
     let (locked, asked) = (Meeting::of(2), Meeting::of(2));
     let seen = race(&db, 2, async move |conn, index| {
@@ -74,7 +74,7 @@ async fn each_mode_excludes_at_least_what_it_promises() {
 }
 
 #[scenario]
-async fn l6_t4_a_timeout_bounds_the_wait_in_any_language_and_changes_no_setting() {
+async fn a_timeout_bounds_the_wait_in_any_language_and_changes_no_setting() {
     let db = shop(2, 10);
     let (a, b) = (&mut connect(&db.url).await, &mut connect(&db.url).await);
     speak_german(b).await;
@@ -150,7 +150,7 @@ async fn many_keys_come_back_in_the_order_given_and_none_is_dropped_silently() {
 }
 
 #[scenario]
-async fn l2_opposite_orders_above_the_chunk_size_do_not_deadlock() {
+async fn opposite_orders_above_the_chunk_size_do_not_deadlock() {
     const ROWS: i64 = 2_500;
     let db = shop(ROWS, 10);
     let counts = race(&db, 2, async |conn, index| {
@@ -215,7 +215,7 @@ async fn skip_locked_passes_over_held_rows() {
 }
 
 #[scenario]
-async fn l3_all_who_lock_a_missing_key_hold_its_one_row_in_turn() {
+async fn all_who_lock_a_missing_key_hold_its_one_row_in_turn() {
     let db = shop(1, 0);
     let step = Arc::new(Barrier::new(4));
     race(&db, 4, async move |conn, _| {

@@ -28,7 +28,7 @@ async fn buy(
 }
 
 #[scenario]
-async fn c1_c2_two_buyers_cannot_both_take_the_last_of_the_stock() {
+async fn two_buyers_cannot_both_take_the_last_of_the_stock() {
     for strategy in STRATEGIES {
         for (stock, amount) in [(1, 1), (100, 60)] {
             let (db, read) = (shop(1, stock), Meeting::of(2));
@@ -45,7 +45,7 @@ async fn c1_c2_two_buyers_cannot_both_take_the_last_of_the_stock() {
 }
 
 #[scenario]
-async fn c3_no_increment_is_lost_when_strategies_mix() {
+async fn no_increment_is_lost_when_strategies_mix() {
     let db = shop(1, 0);
     let versions = race(&db, 10, async |conn, index| {
         let (policy, mut versions) = (Item::policy().strategy(STRATEGIES[index % 3]), Vec::new());
@@ -73,7 +73,7 @@ async fn with_the_defaults_64_writers_on_one_row_all_succeed() {
 }
 
 #[scenario]
-async fn l5_sqlite_needs_no_busy_timeout_in_any_journal_mode() {
+async fn sqlite_needs_no_busy_timeout_in_any_journal_mode() {
     if KIND != Kind::Sqlite {
         return;
     }
@@ -177,7 +177,7 @@ async fn a_turn_never_deadlocks_with_a_nested_call_on_the_same_key_elsewhere() {
 }
 
 #[scenario]
-async fn c9_a_row_chosen_by_an_unindexed_filter_locks_no_other() {
+async fn a_row_chosen_by_an_unindexed_filter_locks_no_other() {
     let db = shop(3, 10);
     let (a, b) = (&mut connect(&db.url).await, &mut connect(&db.url).await);
     let policy = Item::policy().strategy(Strategy::Pessimistic);
@@ -220,7 +220,7 @@ async fn a_filter_still_holds_when_its_row_is_changed() {
 }
 
 #[scenario]
-async fn l4_a_pessimistic_modify_lets_children_be_inserted_on_postgres() {
+async fn a_pessimistic_modify_lets_children_be_inserted() {
     if KIND != Kind::Postgres {
         return;
     }
@@ -251,7 +251,7 @@ async fn a_model_without_a_version_is_locked_whatever_the_call_asks() {
 }
 
 #[scenario]
-async fn t1_an_old_snapshot_leads_to_a_locking_reread_or_a_prompt_error() {
+async fn an_old_snapshot_leads_to_a_locking_reread_or_a_prompt_error() {
     for strategy in STRATEGIES {
         let db = shop(1, 0);
         let (a, b) = (&mut connect(&db.url).await, &mut connect(&db.url).await);

@@ -19,7 +19,7 @@ async fn a_save_writes_the_whole_row_and_advances_the_version() {
 }
 
 #[scenario]
-async fn s1_an_old_copy_stays_stale() {
+async fn an_old_copy_stays_stale() {
     let db = shop(1, 10);
     let (a, b) = (&mut connect(&db.url).await, &mut connect(&db.url).await);
     let old = load(a, 1).await;
@@ -34,7 +34,7 @@ async fn s1_an_old_copy_stays_stale() {
 }
 
 #[scenario]
-async fn c7_a_value_that_came_back_is_still_stale() {
+async fn a_value_that_came_back_is_still_stale() {
     let db = shop(1, 100);
     let conn = &mut connect(&db.url).await;
     let old = load(conn, 1).await;
@@ -95,7 +95,7 @@ async fn a_version_at_its_maximum_fails_by_name() {
 }
 
 #[scenario]
-async fn s11_a_reader_that_blocks_the_commit_gives_no_false_ok() {
+async fn a_reader_that_blocks_the_commit_gives_no_false_ok() {
     if KIND != Kind::Sqlite {
         return;
     }
@@ -163,7 +163,7 @@ async fn an_insert_shows_what_a_trigger_made_of_it_and_must_carry_its_version() 
 }
 
 #[scenario]
-async fn on_a_server_a_save_is_one_round_trip_and_t5_a_lost_reply_is_an_unknown_outcome() {
+async fn on_a_server_a_save_is_one_round_trip_and_a_lost_reply_is_an_unknown_outcome() {
     if KIND == Kind::Sqlite {
         return;
     }

@@ -37,7 +37,7 @@ async fn deadlock_is_retried<
 }
 
 #[scenario]
-async fn t4_a_deadlock_of_the_callers_statement_is_retried_inside_any_error_type() {
+async fn a_deadlock_of_the_callers_statement_is_retried_inside_any_error_type() {
     #[derive(Debug, thiserror::Error)]
     enum Wrapping {
         #[error("locking failed")]
@@ -85,7 +85,7 @@ async fn a_stale_save_inside_the_closure_is_retried_unless_its_version_is_fixed(
 }
 
 #[scenario]
-async fn t4_write_skew_is_prevented_at_the_serializable_level() {
+async fn write_skew_is_prevented_at_the_serializable_level() {
     let (db, read) = (shop(2, 1), Meeting::of(2));
     let left = race(&db, 2, async move |conn, index| {
         speak_german(conn).await;
@@ -106,7 +106,7 @@ async fn t4_write_skew_is_prevented_at_the_serializable_level() {
 }
 
 #[scenario]
-async fn t4_a_failure_at_the_commit_is_retried_or_reported_as_what_it_is() {
+async fn a_failure_at_the_commit_is_retried_or_reported_as_what_it_is() {
     if KIND != Kind::Postgres {
         return;
     }
@@ -164,7 +164,7 @@ pub async fn against_a_larger_rival<T: Send + 'static>(
 }
 
 #[scenario]
-async fn t2_an_ignored_deadlock_of_a_nested_call_fails_the_callers_transaction() {
+async fn an_ignored_deadlock_of_a_nested_call_fails_the_callers_transaction() {
     if !KIND.is_innodb() {
         return;
     }
@@ -216,7 +216,7 @@ async fn the_outermost_wrapper_retries_the_deadlock_of_a_nested_call() {
 }
 
 #[scenario]
-async fn t3_mariadb_snapshot_isolation_is_retried_from_the_top() {
+async fn mariadb_snapshot_isolation_is_retried_from_the_top() {
     if KIND != Kind::Mariadb {
         return;
     }
@@ -244,7 +244,7 @@ async fn t3_mariadb_snapshot_isolation_is_retried_from_the_top() {
 }
 
 #[scenario]
-async fn t6_an_ignored_failure_stores_all_or_nothing() {
+async fn an_ignored_failure_stores_all_or_nothing() {
     let db = shop(1, 0);
     let conn = &mut connect(&db.url).await;
     let work = diesel_lock::transaction_async(conn, async |conn| {
@@ -270,7 +270,7 @@ async fn t6_an_ignored_failure_stores_all_or_nothing() {
 }
 
 #[scenario]
-async fn t6_writes_after_an_ignored_deadlock_do_not_autocommit() {
+async fn writes_after_an_ignored_deadlock_do_not_autocommit() {
     if !KIND.is_innodb() {
         return;
     }
@@ -308,7 +308,7 @@ async fn sqlites_busy_error_from_the_callers_statement_is_waited_out() {
 }
 
 #[scenario]
-async fn t5_a_lost_reply_gives_an_unknown_outcome_only_at_the_commit() {
+async fn a_lost_reply_gives_an_unknown_outcome_only_at_the_commit() {
     if KIND == Kind::Sqlite {
         return;
     }

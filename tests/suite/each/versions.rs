@@ -4,7 +4,7 @@ use diesel_lock::{Changed, Counter, Guarded, Model, OnConflict, Tag, Version};
 use serde_json::json;
 
 use super::*;
-use crate::odd_models::*;
+use crate::derive_models::*;
 
 fn blog() -> Database {
     Database::new(
@@ -60,7 +60,7 @@ async fn a_counter_neither_conflicts_nor_is_overwritten() {
 }
 
 #[scenario]
-async fn c5_writers_of_different_groups_do_not_conflict() {
+async fn writers_of_different_groups_do_not_conflict() {
     let db = blog();
     let conn = &mut connect(&db.url).await;
     let copy = post(conn, 1).await;
@@ -168,7 +168,7 @@ where
 }
 
 #[scenario]
-async fn s8_timestamps_rise_at_every_precision_and_from_the_future() {
+async fn timestamps_rise_at_every_precision_and_from_the_future() {
     // SQLite keeps these spellings, which Diesel never writes.
     for start in ["2020-01-01T00:00:00.000", "2100-01-01 00:00:00.000"] {
         for digits in [0, 3, 6] {

@@ -41,7 +41,7 @@ async fn assert_free_and_balanced(conn: &mut Conn) {
 }
 
 #[scenario]
-async fn t7_after_a_cancellation_a_kept_connection_refuses_transactions() {
+async fn after_a_cancellation_a_kept_connection_refuses_transactions() {
     let db = shop(2, 0);
     for point in 0.. {
         let mut conn = connect(&db.url).await;
@@ -64,7 +64,7 @@ async fn t7_after_a_cancellation_a_kept_connection_refuses_transactions() {
 }
 
 #[scenario]
-async fn t7_after_a_cancellation_a_pool_of_one_frees_the_locks_and_the_next_write_commits() {
+async fn after_a_cancellation_a_pool_of_one_frees_the_locks_and_the_next_write_commits() {
     let db = shop(2, 0);
     let (deadpool, observer) = (new_pool(&db.url, 1), &mut connect(&db.url).await);
     let bb8 = bb8::Pool::builder()

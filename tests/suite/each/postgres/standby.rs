@@ -26,7 +26,7 @@ async fn replicated() -> (Database, Conn, Conn) {
 
 #[scenario]
 #[ignore = "needs a standby"]
-async fn c11_a_copy_from_a_lagging_standby_is_stale_on_the_primary() {
+async fn a_copy_from_a_lagging_standby_is_stale_on_the_primary() {
     let (_db, mut primary, mut standby) = replicated().await;
     standby.batch_execute("SELECT pg_wal_replay_pause()").await.unwrap();
     until(&mut standby, "pg_get_wal_replay_pause_state() = 'paused'").await;
@@ -41,7 +41,7 @@ async fn c11_a_copy_from_a_lagging_standby_is_stale_on_the_primary() {
 
 #[scenario]
 #[ignore = "needs a standby"]
-async fn c11_a_write_on_a_standby_fails_at_once_and_the_schema_check_says_why() {
+async fn a_write_on_a_standby_fails_at_once_and_the_schema_check_says_why() {
     let (_db, _, mut standby) = replicated().await;
     for strategy in STRATEGIES {
         let mut runs = 0;

@@ -7,7 +7,7 @@ use diesel_lock_tests::block_on;
 use futures_lite::future::poll_once;
 
 use super::*;
-use crate::goods::{Call, Change, Good, ROWS, Schema, Stamped, describe, goods, ledger, log};
+use crate::combiner_tables::{Call, Change, Good, ROWS, Schema, Stamped, describe, goods, ledger, log};
 
 /// A combiner on one connection, whose UPDATEs are counted.
 struct Counted {

@@ -3,7 +3,7 @@
 use diesel_lock::{Guarded, IntoKey};
 
 use super::*;
-use crate::odd_models::*;
+use crate::derive_models::*;
 
 fn categories() -> Database {
     let sql = "CREATE TABLE `Select` (type VARCHAR(9), code INT, `my order` TEXT, revision SMALLINT NOT NULL, PRIMARY KEY (type, code));

@@ -52,7 +52,7 @@ pub struct Connections {
     pub lock_leases: fn(&str) -> Box<dyn Any>,
 }
 
-/// How to reach a rig, also from another process.
+/// How to reach a fixture, also from another process.
 #[derive(Clone)]
 pub struct Setup {
     pub backing: Backing,
@@ -137,13 +137,13 @@ impl Setup {
     }
 }
 
-pub struct Rig {
+pub struct Fixture {
     pub setup: Setup,
     pub servers: Vec<Server>,
     pub database: Database,
 }
 
-impl std::ops::Deref for Rig {
+impl std::ops::Deref for Fixture {
     type Target = Setup;
 
     fn deref(&self) -> &Setup {
@@ -151,7 +151,7 @@ impl std::ops::Deref for Rig {
     }
 }
 
-impl Rig {
+impl Fixture {
     pub fn new(backing: Backing, connections: Connections) -> Self {
         // Each write reaches the file before its reply, which is enough to survive a kill.
         let redis = || Server::redis("--appendonly yes --appendfsync no");

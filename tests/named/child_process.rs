@@ -7,7 +7,7 @@ use std::time::Duration;
 use diesel_lock::Error;
 use diesel_lock_tests::block_on;
 
-use crate::rig::{PATIENCE, Setup};
+use crate::fixture::{PATIENCE, Setup};
 
 const SETUP: &str = "DIESEL_LOCK_TEST_SETUP";
 const REPLY: &str = "reply: ";

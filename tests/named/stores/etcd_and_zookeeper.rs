@@ -9,15 +9,15 @@ use etcd_client::{DeleteOptions, GetOptions};
 
 use super::clients::{etcd_client, zookeeper};
 use super::*;
-use crate::rig::{LEASE, assert_fails};
+use crate::fixture::{LEASE, assert_fails};
 use crate::servers::eventually;
 
 /// Each waiter starts when the one before it is seen in line.
-fn assert_served_in_order(rig: &Rig, in_line: impl Fn() -> usize, all_waiting: impl FnOnce()) {
-    let (guard, order) = (rig.hold(&rig.locks(), "job"), &Mutex::new(Vec::new()));
+fn assert_served_in_order(fixture: &Fixture, in_line: impl Fn() -> usize, all_waiting: impl FnOnce()) {
+    let (guard, order) = (fixture.hold(&fixture.locks(), "job"), &Mutex::new(Vec::new()));
     std::thread::scope(|scope| {
         for index in 0..5 {
-            let locks = rig.locks();
+            let locks = fixture.locks();
             let note = move |_: &_| Ok::<_, Error>(order.lock().map(|mut order| order.push(index)).is_ok());
             scope.spawn(move || assert!(locks.run("job", PATIENCE, note).unwrap()));
             eventually("it is in line", || in_line() == index + 2);
@@ -33,85 +33,85 @@ fn assert_served_in_order(rig: &Rig, in_line: impl Fn() -> usize, all_waiting: i
 
 #[test]
 fn etcd_serves_in_order() {
-    let rig = unfenced(Backing::Etcd);
-    let client = etcd_client(&rig.addresses);
+    let fixture = unfenced(Backing::Etcd);
+    let client = etcd_client(&fixture.addresses);
     let line = || block_on(client.kv_client().get("diesel-lock/job/", Some(GetOptions::new().with_prefix())));
-    assert_served_in_order(&rig, || line().unwrap().kvs().len(), || {});
+    assert_served_in_order(&fixture, || line().unwrap().kvs().len(), || {});
 }
 
 #[test]
 fn etcd_writes_twice_per_lock_and_notices_a_deleted_key() {
-    let rig = unfenced(Backing::Etcd);
-    let (locks, mut client) = (rig.locks(), etcd_client(&rig.addresses));
+    let fixture = unfenced(Backing::Etcd);
+    let (locks, mut client) = (fixture.locks(), etcd_client(&fixture.addresses));
     let mut count = || {
         let revision = block_on(client.get("none", None)).unwrap().header().unwrap().revision();
         (revision, block_on(client.leases()).unwrap().leases().len())
     };
-    rig.hold(&locks, "job").release().unwrap();
+    fixture.hold(&locks, "job").release().unwrap();
     let (revision, leases) = count();
-    (0..10).for_each(|_| rig.hold(&locks, "job").release().unwrap());
+    (0..10).for_each(|_| fixture.hold(&locks, "job").release().unwrap());
     assert_eq!(count(), (revision + 20, leases));
 
-    let guard = rig.hold(&locks.lease(LEASE), "job");
+    let guard = fixture.hold(&locks.lease(LEASE), "job");
     block_on(client.delete("diesel-lock/", Some(DeleteOptions::new().with_prefix()))).unwrap();
     assert!(guard.wait_until_lost(PATIENCE));
 }
 
 #[test]
 fn etcd_keeps_holder_and_waiter_when_its_leader_is_killed() {
-    let mut rig = Rig::new(Backing::Etcd, crate::sqlite_sync::CONNECTIONS).with_lease(LEASE * 3);
-    let (guard, theirs) = (rig.hold(&rig.locks(), "job"), rig.locks());
+    let mut fixture = Fixture::new(Backing::Etcd, crate::sqlite_sync::CONNECTIONS).with_lease(LEASE * 3);
+    let (guard, theirs) = (fixture.hold(&fixture.locks(), "job"), fixture.locks());
     let waiter = std::thread::spawn(move || theirs.acquire("job", PATIENCE * 2));
-    let leader = rig.addresses.chunks(1).position(|member| {
+    let leader = fixture.addresses.chunks(1).position(|member| {
         let status = block_on(etcd_client(member).status()).unwrap();
         status.leader() == status.header().unwrap().member_id()
     });
-    rig.servers[leader.unwrap()].end("KILL");
-    assert!(!guard.wait_until_lost(rig.lease));
+    fixture.servers[leader.unwrap()].end("KILL");
+    assert!(!guard.wait_until_lost(fixture.lease));
     assert!(!waiter.is_finished());
-    rig.add(&guard).unwrap();
+    fixture.add(&guard).unwrap();
     drop(guard);
-    rig.add(&waiter.join().unwrap().unwrap()).unwrap();
+    fixture.add(&waiter.join().unwrap().unwrap()).unwrap();
 }
 
 #[test]
 fn zookeeper_serves_in_order_with_one_watch_per_node() {
-    let rig = unfenced(Backing::ZooKeeper);
-    let client = block_on(zookeeper_client::Client::connect(&rig.addresses[0])).unwrap();
+    let fixture = unfenced(Backing::ZooKeeper);
+    let client = block_on(zookeeper_client::Client::connect(&fixture.addresses[0])).unwrap();
     let watched_nodes = || {
         let (mut stream, mut report) =
-            (std::net::TcpStream::connect(&rig.addresses[0]).unwrap(), String::new());
+            (std::net::TcpStream::connect(&fixture.addresses[0]).unwrap(), String::new());
         stream.write_all(b"wchp").and_then(|()| stream.read_to_string(&mut report)).unwrap();
         report.matches("/diesel-lock/job/").count()
     };
     let in_line = || block_on(client.list_children("/diesel-lock/job")).unwrap().len();
-    assert_served_in_order(&rig, in_line, || {
+    assert_served_in_order(&fixture, in_line, || {
         eventually("each watches another node", || watched_nodes() == 5)
     });
 }
 
 #[test]
 fn zookeeper_takes_two_round_trips_and_notices_a_deleted_node() {
-    let rig = unfenced(Backing::ZooKeeper).with_lease(LEASE);
-    assert_eq!(round_trips(&rig.addresses[0], |address| Locks::unfenced(zookeeper(address))), 2);
-    let client = block_on(zookeeper_client::Client::connect(&rig.addresses[0])).unwrap();
-    let guard = rig.hold(&rig.locks(), "job");
+    let fixture = unfenced(Backing::ZooKeeper).with_lease(LEASE);
+    assert_eq!(round_trips(&fixture.addresses[0], |address| Locks::unfenced(zookeeper(address))), 2);
+    let client = block_on(zookeeper_client::Client::connect(&fixture.addresses[0])).unwrap();
+    let guard = fixture.hold(&fixture.locks(), "job");
     let nodes = block_on(client.list_children("/diesel-lock/job")).unwrap();
     block_on(client.delete(&format!("/diesel-lock/job/{}", nodes[0]), None)).unwrap();
     assert!(guard.wait_until_lost(PATIENCE));
 
-    let nowhere = Locks::unfenced(zookeeper(&format!("{}/missing", rig.addresses[0])));
+    let nowhere = Locks::unfenced(zookeeper(&format!("{}/missing", fixture.addresses[0])));
     assert_fails!(nowhere.try_acquire("job"), Error::Store(_));
 }
 
 /// Curator 1193: a release failed while the connection was down, and the node outlived it with its session.
 #[test]
 fn zookeeper_finishes_a_release_after_an_outage() {
-    let mut rig = unfenced(Backing::ZooKeeper);
-    let ours = rig.locks();
-    let guard = rig.hold(&ours, "job");
-    rig.servers[0].end("KILL");
+    let mut fixture = unfenced(Backing::ZooKeeper);
+    let ours = fixture.locks();
+    let guard = fixture.hold(&ours, "job");
+    fixture.servers[0].end("KILL");
     assert_fails!(guard.release(), Error::Store(_));
-    rig.servers[0].start(true);
-    rig.hold(&rig.locks(), "job").release().unwrap();
+    fixture.servers[0].start(true);
+    fixture.hold(&fixture.locks(), "job").release().unwrap();
 }

@@ -36,7 +36,7 @@ async fn a_guarded_update_tells_a_refusal_from_a_missing_row() {
 }
 
 #[scenario]
-async fn c8_no_buyer_fails_while_stock_remains_and_the_last_unit_sells() {
+async fn no_buyer_fails_while_stock_remains_and_the_last_unit_sells() {
     let db = shop(1, 25);
     let outcomes = race(&db, 8, async |conn, _| {
         let mut outcomes = Vec::new();
@@ -89,7 +89,7 @@ async fn amounts_stay_inside_their_bounds_and_their_column() {
 }
 
 #[scenario]
-async fn c4_an_order_is_confirmed_once() {
+async fn an_order_is_confirmed_once() {
     let db = shop(1, 0);
     let confirm = async |conn: &mut Conn, _| {
         Item::transition_async(conn, 1, item::status, ["held", "new"], "confirmed").await.unwrap()
@@ -107,7 +107,7 @@ async fn c4_an_order_is_confirmed_once() {
 }
 
 #[scenario]
-async fn s3_s4_a_patch_checks_the_clients_version_even_if_it_is_empty() {
+async fn a_patch_checks_the_clients_version_even_if_it_is_empty() {
     let db = shop(1, 10);
     let conn = &mut connect(&db.url).await;
     let saved = Item::patch_async(conn, 1, 1, Form { note: Some(None), ..Form::default() }).await.unwrap();
@@ -131,7 +131,7 @@ async fn s3_s4_a_patch_checks_the_clients_version_even_if_it_is_empty() {
 }
 
 #[scenario]
-async fn s13_if_match_writes_only_on_a_strong_match_or_a_star() {
+async fn if_match_writes_only_on_a_strong_match_or_a_star() {
     let db = shop(1, 10);
     let conn = &mut connect(&db.url).await;
     for (header, version) in
@@ -170,7 +170,7 @@ async fn a_changeset_cannot_write_a_key_or_a_version() {
 }
 
 #[scenario]
-async fn s5_every_write_advances_the_version_once() {
+async fn every_write_advances_the_version_once() {
     let db = shop(2, 10);
     db.run("UPDATE item SET version = 5");
     let conn = &mut connect(&db.url).await;
@@ -194,7 +194,7 @@ async fn s5_every_write_advances_the_version_once() {
 }
 
 #[scenario]
-async fn s10_a_copy_of_a_deleted_row_is_stale_against_its_successor() {
+async fn a_copy_of_a_deleted_row_is_stale_against_its_successor() {
     let db = shop(1, 10);
     let conn = &mut connect(&db.url).await;
     for upsert in [false, true, false] {
@@ -225,7 +225,7 @@ async fn racing_upserts_make_one_row_and_share_no_version() {
 }
 
 #[scenario]
-async fn s7_touching_the_parent_makes_changes_to_its_children_conflict() {
+async fn touching_the_parent_makes_changes_to_its_children_conflict() {
     let (db, read) = (shop(1, 100), Meeting::of(2));
     db.run("INSERT INTO orders VALUES (1, 1, 40), (2, 1, 40)");
     let results = race(&db, 2, async move |conn, index| {
@@ -300,7 +300,7 @@ async fn edits_of_different_fields_merge_on_request_and_others_collide() {
 
 #[scenario]
 async fn the_last_cent_of_a_decimal_can_be_taken() {
-    use crate::odd_models::{Wallet, wallets};
+    use crate::derive_models::{Wallet, wallets};
     let db = Database::new(
         KIND,
         "CREATE TABLE wallets (id INT PRIMARY KEY, balance DECIMAL(12, 2), version BIGINT);
@@ -318,7 +318,7 @@ async fn the_last_cent_of_a_decimal_can_be_taken() {
 
 #[scenario]
 async fn an_amount_that_its_column_would_round_is_refused_by_name() {
-    use crate::odd_models::{Wallet, wallets};
+    use crate::derive_models::{Wallet, wallets};
     let columns: &[_] = KIND.pick(
         &[("DECIMAL(18, 2)", "0.005", "0.00000000000000000001")],
         &[
