@@ -5,13 +5,10 @@
 #[allow(dead_code)]
 #[path = "../named/stores/clients.rs"]
 mod clients;
-#[allow(dead_code)]
-#[path = "../named/servers.rs"]
-mod servers;
 
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use diesel_async::pooled_connection::{
@@ -21,9 +18,8 @@ use diesel_async::sync_connection_wrapper::SyncConnectionWrapper;
 use diesel_async::{AsyncMariadbConnection, AsyncMysqlConnection, AsyncPgConnection, SimpleAsyncConnection};
 use diesel_lock::Error;
 use diesel_lock::named::{Locks, Table};
+use diesel_lock_supervisor::{Server, eventually};
 use diesel_lock_tests::{Database, Kind, RUNTIME, block_on};
-
-use self::servers::Server;
 
 const LEASE: Duration = Duration::from_secs(30);
 const ROUNDS: usize = 9;
@@ -80,7 +76,7 @@ fn rslock_on(addresses: &[String]) -> rslock::LockManager {
 }
 
 fn redis_servers(count: usize) -> (Vec<Server>, Vec<String>) {
-    let servers: Vec<_> = (0..count).map(|_| Server::redis("")).collect();
+    let servers: Vec<_> = (0..count).map(|_| Server::redis("").unwrap()).collect();
     let addresses = servers.iter().map(|server| server.address.clone()).collect();
     (servers, addresses)
 }
@@ -169,16 +165,16 @@ fn hand_over() {
 }
 
 fn memcached() {
-    let server = Server::memcached();
+    let server = Server::memcached().unwrap();
     let locks = Locks::unfenced(clients::memcached(&server.address, "", false));
     compare("Acquire and release on Memcached", vec![ours("diesel-lock", locks)]);
 }
 
 fn etcd_members() -> (Vec<Server>, Vec<String>) {
-    let members = Server::etcd_cluster();
+    let members = Server::etcd_cluster().unwrap();
     let addresses: Vec<_> = members.iter().map(|member| member.address.clone()).collect();
     let mut client = clients::etcd_client(&addresses);
-    servers::eventually("etcd has a leader", || block_on(client.get("ready", None)).is_ok());
+    eventually("etcd has a leader", || block_on(client.get("ready", None)).is_ok());
     (members, addresses)
 }
 
@@ -199,7 +195,7 @@ fn etcd() {
 
 fn zookeeper() {
     use zookeeper_client::{Acls, Client, CreateMode, LockPrefix};
-    let server = Server::zookeeper();
+    let server = Server::zookeeper().unwrap();
     let client = block_on(Client::connect(&server.address)).unwrap();
     block_on(client.mkdir("/theirs", &CreateMode::Persistent.with_acls(Acls::anyone_all()))).unwrap();
     let prefix = || LockPrefix::new_curator("/theirs", "lock-").unwrap();
@@ -284,10 +280,10 @@ fn held() {
         let (_servers, addresses) = redis_servers(nodes);
         hold(store, || on_redis(&addresses));
     }
-    let server = Server::memcached();
+    let server = Server::memcached().unwrap();
     hold("memcached", || Locks::unfenced(clients::memcached(&server.address, "", false)));
     if is_chosen("held-zookeeper") {
-        let server = Server::zookeeper();
+        let server = Server::zookeeper().unwrap();
         hold("zookeeper", || Locks::unfenced(clients::zookeeper(&server.address)));
     }
     if is_chosen("held-etcd") {
@@ -304,11 +300,19 @@ fn held() {
 
 /// `held` chooses each of `held-redis`, `held-etcd` and so on, and each of those chooses its part of `held`.
 fn is_chosen(section: &str) -> bool {
-    let chosen: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    UNMATCHED.lock().unwrap().retain(|name| !section.starts_with(name));
+    let chosen = filters();
     chosen.is_empty() || chosen.iter().any(|name| section.starts_with(name) || name.starts_with(section))
 }
 
-fn main() {
+fn filters() -> Vec<String> {
+    std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect()
+}
+
+/// The filters that have not chosen a section yet.
+static UNMATCHED: LazyLock<Mutex<Vec<String>>> = LazyLock::new(|| Mutex::new(filters()));
+
+fn main() -> anyhow::Result<()> {
     let sections: [(&str, fn()); 7] = [
         ("redis", redis),
         ("hand-over", hand_over),
@@ -319,4 +323,7 @@ fn main() {
         ("held", held),
     ];
     sections.into_iter().filter(|(name, _)| is_chosen(name)).for_each(|(_, section)| section());
+    let unmatched = UNMATCHED.lock().unwrap();
+    anyhow::ensure!(unmatched.is_empty(), "no section matches {unmatched:?}");
+    Ok(())
 }

@@ -1,71 +1,39 @@
 //! Runs bank transfers and a flash sale from several processes under faults, and then holds what each call was told
-//! against the database. `tests/faults.sh` starts the servers and calls this once for each setup.
+//! against the database. `tests/run faults` runs this.
 
 #![allow(clippy::duplicate_mod, reason = "each kind of connection compiles the same files")]
 
 mod check;
+mod coordinator;
 mod history;
-mod server;
-mod supervisor;
+mod node;
+mod setups;
 mod tables;
 mod workload;
 
-use clap::Parser;
-use diesel_lock_tests::Kind;
+use anyhow::{Context, Result};
+use clap::{Parser, ValueEnum};
 
-#[derive(Clone, Parser)]
-struct Setup {
-    /// What the report calls this setup.
-    name: String,
-    /// The nodes that the clients are spread over. Tables in them are dropped, and connections to them killed.
-    #[arg(required = true)]
-    urls: Vec<String>,
-    #[arg(long)]
-    seed: u64,
-    /// The run goes on until this many calls were told `Ok`.
-    #[arg(long)]
-    writes: usize,
-    /// How many faults are spread over those writes.
-    #[arg(long)]
-    faults: usize,
-    /// A shell command that kills the server, which must then come back.
-    #[arg(long)]
-    crash: Option<String>,
-    /// Suits PgBouncer 1.18: blocking clients only, with Diesel's statement cache off and no `LISTEN`.
-    #[arg(long)]
-    bouncer: bool,
-    /// Adds a writer without any guard, and succeeds only if the checker catches it.
-    #[arg(long)]
-    unguarded: bool,
-    /// Makes this process the client with that number.
+use self::setups::{Setup, Topology};
+
+/// `SEED` repeats a run's choices, though not its timing. `WRITES` and `FAULTS` set the size of a long run.
+#[derive(Parser)]
+#[command(bin_name = "tests/run faults")]
+struct Options {
+    /// All of them, if none is given.
+    setups: Vec<Topology>,
     #[arg(long, hide = true)]
-    client: Option<u64>,
-    /// Where a client connects.
+    long: bool,
+    /// Makes this process a client. It holds the setup, the client's number and its URL, as JSON.
     #[arg(long, hide = true)]
-    via: Option<String>,
-}
-
-impl Setup {
-    fn kind(&self) -> Kind {
-        match self.urls[0].split_once("://") {
-            Some(("postgres", _)) => Kind::Postgres,
-            Some(("mysql", _)) => Kind::Mysql,
-            Some(("mariadb", _)) => Kind::Mariadb,
-            _ => Kind::Sqlite,
-        }
-    }
-
-    fn is_async(&self, client: u64) -> bool {
-        client % 2 == 1 && !self.bouncer
-    }
+    client: Option<String>,
 }
 
 /// What is written once for each kind of connection.
 struct Connector {
-    kind: Kind,
-    is_async: bool,
+    name: &'static str,
     client: fn(Setup, u64, String),
-    query: fn(url: &str, script: &str, query: &str) -> anyhow::Result<Vec<tables::Numbers>>,
+    query: fn(url: &str, script: &str, query: &str) -> Result<Vec<tables::Numbers>>,
 }
 
 macro_rules! each {
@@ -77,25 +45,29 @@ macro_rules! each {
 
 diesel_lock_tests::on_every_connection!(each);
 
-fn connector(kind: Kind, is_async: bool) -> Connector {
-    macro_rules! all {
-        ($($feature:literal: $($module:ident)*;)*) => { [$($(#[cfg(feature = $feature)] $module::CONNECTOR,)*)*] };
-    }
-    let all = all! {
-        "sqlite": sqlite_sync sqlite_async;
-        "postgres": postgres_sync postgres_async;
-        "mysql": mysql_sync mysql_async;
-        "mariadb": mariadb_sync mariadb_async;
-    };
-    let found = all.into_iter().find(|it| (it.kind, it.is_async) == (kind, is_async));
-    found.expect("the feature of the database is on")
+fn connector(name: &str) -> Connector {
+    let all = diesel_lock_tests::from_every_connection!(CONNECTOR);
+    all.into_iter().find(|connector| connector.name == name).expect("the feature of the database is on")
 }
 
-fn main() -> anyhow::Result<()> {
-    let setup = Setup::parse();
-    if let (Some(client), Some(url)) = (setup.client, setup.via.clone()) {
-        (connector(setup.kind(), setup.is_async(client)).client)(setup, client, url);
+fn number_from(variable: &str, default: usize) -> Result<usize> {
+    std::env::var(variable)
+        .map_or(Ok(default), |text| text.parse().context(format!("{variable} is no number")))
+}
+
+fn main() -> Result<()> {
+    let options = Options::parse();
+    if let Some(client) = options.client {
+        let (setup, number, url): (Setup, _, _) = serde_json::from_str(&client)?;
+        (connector(&setup.connection(number)).client)(setup, number, url);
         return Ok(());
     }
-    supervisor::run(&setup)
+    let (writes, faults) = if options.long {
+        (number_from("WRITES", 125_000)?, number_from("FAULTS", 125)?)
+    } else {
+        (1_000, 12)
+    };
+    let base = Setup { seed: number_from("SEED", 7)? as u64, writes, faults, ..Setup::default() };
+    let chosen = if options.setups.is_empty() { Topology::value_variants() } else { &options.setups };
+    chosen.iter().try_for_each(|topology| topology.run(&base))
 }

@@ -33,7 +33,7 @@ pub struct Receipt {
     pub account: i64,
 }
 
-/// A row of any query that the supervisor asks.
+/// A row of any query that the coordinator asks.
 #[derive(QueryableByName)]
 pub struct Numbers {
     #[diesel(sql_type = BigInt)]

@@ -1,13 +1,14 @@
 //! Another process that takes locks on command: this test binary, run again.
 
 use std::io::{BufRead, BufReader, Lines, Write};
-use std::process::{ChildStdout, Command, Stdio};
+use std::process::{ChildStdout, Stdio};
 use std::time::Duration;
 
 use diesel_lock::Error;
+use diesel_lock_supervisor::process;
 use diesel_lock_tests::block_on;
 
-use crate::fixture::{PATIENCE, Setup};
+use crate::fixture::{Backing, Fixture, PATIENCE, Setup};
 
 const SETUP: &str = "DIESEL_LOCK_TEST_SETUP";
 const REPLY: &str = "reply: ";
@@ -19,8 +20,10 @@ pub struct Child {
 
 impl Child {
     pub fn new(setup: &Setup) -> Self {
-        let mut command = Command::new(std::env::current_exe().unwrap());
-        command.args(["--exact", "child::obey", "--ignored", "--nocapture"]).env(SETUP, setup.to_line());
+        let mut command = process::command(std::env::current_exe().unwrap(), "--exact --nocapture");
+        command
+            .arg("child_process::a_child_holds_and_releases_a_lock_on_command")
+            .env(SETUP, setup.to_line());
         let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let mut child = Self { output: BufReader::new(process.stdout.take().unwrap()).lines(), process };
         assert_eq!(child.reply(), "ready");
@@ -42,8 +45,12 @@ impl Child {
         self.reply()
     }
 
-    pub fn signal(&self, name: &str) {
-        crate::servers::signal(&self.process, name);
+    pub fn pause(&self) {
+        process::pause(&self.process);
+    }
+
+    pub fn resume(&self) {
+        process::resume(&self.process);
     }
 }
 
@@ -54,10 +61,22 @@ impl Drop for Child {
     }
 }
 
+/// A test binary can only be entered through a test, so every child runs this one, with `SETUP` set.
 #[test]
-#[ignore = "not a test: other tests run it as their child process"]
-fn obey() {
-    let Ok(setup) = std::env::var(SETUP).map(|line| Setup::from_line(&line)) else { return };
+fn a_child_holds_and_releases_a_lock_on_command() {
+    if let Ok(line) = std::env::var(SETUP) {
+        obey(&Setup::from_line(&line));
+    } else {
+        let fixture = Fixture::new(Backing::Table, crate::CONNECTIONS[0]);
+        let (mut child, locks) = (Child::new(&fixture), fixture.locks());
+        assert_eq!(child.ask("hold job 20"), "Ok(())");
+        fixture.assert_busy(&locks, "job");
+        assert_eq!(child.ask("release"), "Ok(())");
+        locks.try_acquire("job").unwrap().release().unwrap();
+    }
+}
+
+fn obey(setup: &Setup) {
     let (locks, mut guards) = (setup.locks(), Vec::new());
     println!("{REPLY}ready");
     for command in std::io::stdin().lines().map(Result::unwrap) {

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use diesel_lock::Error;
 use diesel_lock::named::{Answer, Claim, Locks, Store, StoreError};
+use diesel_lock_supervisor::eventually;
 use diesel_lock_tests::block_on;
 
 use crate::fixture::{PATIENCE, assert_fails};
-use crate::servers::eventually;
 
 /// Grants every request, like a store that forgets each lock at once.
 #[derive(Clone, Default)]

@@ -5,6 +5,7 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use diesel_lock::Error;
+use diesel_lock_supervisor::{Server, eventually};
 use diesel_lock_tests::{Kind, Relay, block_on};
 
 use crate::child_process::Child;
@@ -24,9 +25,9 @@ pub fn a_stopped_holder_can_neither_write_nor_release(fixture: Fixture) {
     let fixture = fixture.with_lease(LEASE);
     let mut holder = Child::new(&fixture);
     assert_eq!([holder.ask("hold job 20"), holder.ask("add")], ["Ok(())"; 2]);
-    holder.signal("STOP");
+    holder.pause();
     let guard = fixture.hold(&fixture.locks(), "job");
-    holder.signal("CONT");
+    holder.resume();
     assert_eq!(["add", "check", "release"].map(|command| holder.ask(command)), ["Err(LockLost)"; 3]);
     assert_eq!(holder.ask("hold job 0"), "Err(Busy)");
     fixture.add(&guard).unwrap();
@@ -44,10 +45,10 @@ pub fn a_waiter_stopped_past_its_lease_gets_no_guard(fixture: Fixture) {
     waiter.tell("hold job 7");
     // Long enough to be in line. If it is not yet, the test proves less but still passes.
     assert!(!first.wait_until_lost(Duration::from_millis(500)));
-    waiter.signal("STOP");
+    waiter.pause();
     first.release().unwrap();
     let second = fixture.hold(&locks, "job");
-    waiter.signal("CONT");
+    waiter.resume();
     // It is `Store` if the time is up before the waiter has found a new place in line.
     let reply = waiter.reply();
     assert!(reply == "Err(Busy)" || reply.starts_with("Err(Store("), "{reply}");
@@ -89,15 +90,24 @@ pub fn a_cancelled_call_frees_the_lock(fixture: Fixture) {
 /// Curator 3 and 1193: after a lost reply to a create or a delete, a node stayed and blocked everyone.
 pub fn a_dropped_reply_leaks_nothing(fixture: Fixture) {
     if fixture.backing == Backing::Table && fixture.connections.kind == Kind::Sqlite {
-        // SQLite has no replies to drop. Its way of failing is a write lock that someone else keeps.
-        let (locks, theirs) = (fixture.locks(), fixture.locks());
-        let guard = fixture.hold(&locks, "job");
-        let write_lock = (fixture.connections.lock_leases)(&fixture.url);
-        fixture.assert_busy(&theirs, "job");
-        assert_fails!(guard.release(), Error::Store(_));
-        drop(write_lock);
-        return drop(fixture.hold(&theirs, "job"));
+        fail_behind_a_write_lock(&fixture);
+    } else {
+        drop_each_reply(&fixture);
     }
+}
+
+/// SQLite has no replies to drop. Its way of failing is a write lock that someone else keeps.
+fn fail_behind_a_write_lock(fixture: &Fixture) {
+    let (locks, theirs) = (fixture.locks(), fixture.locks());
+    let guard = fixture.hold(&locks, "job");
+    let write_lock = (fixture.connections.lock_leases)(&fixture.url);
+    fixture.assert_busy(&theirs, "job");
+    assert_fails!(guard.release(), Error::Store(_));
+    drop(write_lock);
+    drop(fixture.hold(&theirs, "job"));
+}
+
+fn drop_each_reply(fixture: &Fixture) {
     let (mut setup, theirs) = (fixture.setup.clone(), fixture.locks());
     let targets = if fixture.backing == Backing::Table {
         std::slice::from_mut(&mut setup.url)
@@ -133,7 +143,7 @@ pub fn a_silent_store_is_a_failure_and_a_loss(fixture: Fixture) {
     let locks = fixture.locks();
     fixture.hold(&locks, "other").release().unwrap();
     let guard = fixture.hold(&locks, "job");
-    fixture.servers.iter().for_each(|server| server.signal("STOP"));
+    fixture.servers.iter().for_each(Server::pause);
     let hung = (fixture.backing == Backing::Table).then(|| (fixture.connections.lock_leases)(&fixture.url));
     let silent_since = Instant::now();
     assert_fails!(fixture.acquire(&locks, "other", Duration::ZERO), Error::Store(_));
@@ -143,7 +153,7 @@ pub fn a_silent_store_is_a_failure_and_a_loss(fixture: Fixture) {
     );
 
     drop(hung);
-    fixture.servers.iter().for_each(|server| server.signal("CONT"));
+    fixture.servers.iter().for_each(Server::resume);
     assert_fails!(fixture.add(&guard), Error::LockLost);
     assert_fails!(guard.release(), Error::LockLost);
     fixture.add(&fixture.hold(&locks, "job")).unwrap();
@@ -152,21 +162,21 @@ pub fn a_silent_store_is_a_failure_and_a_loss(fixture: Fixture) {
 pub fn a_restart_lets_no_old_holder_write(mut fixture: Fixture) {
     // Long enough for a cluster to come back. ZooKeeper's client gives up on a forgotten session only after this.
     fixture.setup.lease = LEASE * if fixture.backing == Backing::Etcd { 5 } else { 3 };
-    let restart = |fixture: &mut Fixture, keep_data| {
-        fixture.servers.iter_mut().for_each(|server| server.end("KILL"));
-        fixture.servers.iter_mut().for_each(|server| server.start(keep_data));
+    let restart = |fixture: &mut Fixture, start: fn(&mut Server) -> anyhow::Result<()>| {
+        fixture.servers.iter_mut().for_each(Server::stop);
+        fixture.servers.iter_mut().for_each(|server| start(server).unwrap());
     };
     let (ours, setup) = (fixture.locks(), Setup::clone(&fixture));
     let guard = fixture.hold(&ours, "job");
     if fixture.backing != Backing::Memcached {
-        restart(&mut fixture, true);
+        restart(&mut fixture, Server::start);
         let theirs = setup.locks();
-        crate::servers::eventually("the store is back", || theirs.try_acquire("other").is_ok());
+        eventually("the store is back", || theirs.try_acquire("other").is_ok());
         fixture.assert_busy(&theirs, "job");
     }
     fixture.add(&guard).unwrap();
 
-    restart(&mut fixture, false);
+    restart(&mut fixture, Server::start_empty);
     if fixture.backing == Backing::Table {
         fixture.database.run("DELETE FROM diesel_lock_leases");
     }
@@ -178,5 +188,5 @@ pub fn a_restart_lets_no_old_holder_write(mut fixture: Fixture) {
     assert!(guard.wait_until_lost(fixture.lease));
     assert_fails!(guard.release(), Error::LockLost);
     second.release().unwrap();
-    crate::servers::eventually("the old client works again", || ours.try_acquire("job").is_ok());
+    eventually("the old client works again", || ours.try_acquire("job").is_ok());
 }

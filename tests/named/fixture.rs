@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use diesel_lock::named::{Guard, Locks, Store, Table};
 use diesel_lock::{Error, Pool};
+use diesel_lock_supervisor::{Server, eventually};
 use diesel_lock_tests::{Database, Kind, block_on};
-
-use crate::servers::Server;
 
 /// For tests that see a lease run out. Memcached takes none that is shorter.
 pub const LEASE: Duration = Duration::from_secs(4);
@@ -41,6 +40,7 @@ pub enum Backing {
 /// What depends on the type of the connection.
 #[derive(Clone, Copy)]
 pub struct Connections {
+    pub name: &'static str,
     pub kind: Kind,
     pub is_async: bool,
     pub tables: fn() -> String,
@@ -65,9 +65,8 @@ pub struct Setup {
 
 impl Setup {
     pub fn to_line(&self) -> String {
-        let Self { backing, connections: Connections { kind, is_async, .. }, url, addresses, lease, fenced } =
-            self;
-        format!("{backing:?}|{kind:?} {is_async}|{url}|{}|{}|{fenced}", addresses.join(","), lease.as_secs())
+        let Self { backing, connections: Connections { name, .. }, url, addresses, lease, fenced } = self;
+        format!("{backing:?}|{name}|{url}|{}|{}|{fenced}", addresses.join(","), lease.as_secs())
     }
 
     pub fn from_line(line: &str) -> Self {
@@ -79,10 +78,7 @@ impl Setup {
         let (backings, kinds) = ([Table, Redis, Redlock, Memcached, Etcd, ZooKeeper], crate::CONNECTIONS);
         Self {
             backing: backings.into_iter().find(|each| format!("{each:?}") == backing).unwrap(),
-            connections: *kinds
-                .iter()
-                .find(|each| format!("{:?} {}", each.kind, each.is_async) == connections)
-                .unwrap(),
+            connections: *kinds.iter().find(|each| each.name == connections).unwrap(),
             url: url.into(),
             addresses: addresses.split(',').map(Into::into).collect(),
             lease: Duration::from_secs(lease.parse().unwrap()),
@@ -154,14 +150,14 @@ impl std::ops::Deref for Fixture {
 impl Fixture {
     pub fn new(backing: Backing, connections: Connections) -> Self {
         // Each write reaches the file before its reply, which is enough to survive a kill.
-        let redis = || Server::redis("--appendonly yes --appendfsync no");
+        let redis = || Server::redis("--appendonly yes --appendfsync no").unwrap();
         let servers = match backing {
             Backing::Table => Vec::new(),
             Backing::Redis => vec![redis()],
             Backing::Redlock => (0..5).map(|_| redis()).collect(),
-            Backing::Memcached => vec![Server::memcached()],
-            Backing::Etcd => Server::etcd_cluster(),
-            Backing::ZooKeeper => vec![Server::zookeeper()],
+            Backing::Memcached => vec![Server::memcached().unwrap()],
+            Backing::Etcd => Server::etcd_cluster().unwrap(),
+            Backing::ZooKeeper => vec![Server::zookeeper().unwrap()],
         };
         let database = Database::new(connections.kind, &(connections.tables)());
         let (url, addresses) =
@@ -169,9 +165,7 @@ impl Fixture {
         let setup = Setup { backing, connections, url, addresses, lease: LONG_LEASE, fenced: true };
         // An open port does not yet mean that a cluster has a leader.
         let locks = Setup { fenced: false, ..setup.clone() }.locks();
-        crate::servers::eventually("the store works", || {
-            locks.run("ready", PATIENCE, |_| Ok::<_, Error>(())).is_ok()
-        });
+        eventually("the store works", || locks.run("ready", PATIENCE, |_| Ok::<_, Error>(())).is_ok());
         Self { setup, servers, database }
     }
 

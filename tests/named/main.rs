@@ -7,8 +7,6 @@ mod conformance;
 mod custom_store;
 mod faults;
 mod fixture;
-#[cfg_attr(not(feature = "stores"), allow(dead_code))]
-mod servers;
 #[cfg(feature = "stores")]
 mod stores;
 
@@ -45,6 +43,7 @@ macro_rules! each {
         include!("each/mod.rs");
 
         pub(crate) const CONNECTIONS: crate::fixture::Connections = crate::fixture::Connections {
+            name: CONNECTION,
             kind: KIND,
             is_async: IS_ASYNC,
             tables: || {
@@ -65,22 +64,7 @@ macro_rules! each {
 
 diesel_lock_tests::on_every_connection!(each);
 
-const CONNECTIONS: &[fixture::Connections] = &[
-    sqlite_sync::CONNECTIONS,
-    sqlite_async::CONNECTIONS,
-    #[cfg(feature = "postgres")]
-    postgres_sync::CONNECTIONS,
-    #[cfg(feature = "postgres")]
-    postgres_async::CONNECTIONS,
-    #[cfg(feature = "mysql")]
-    mysql_sync::CONNECTIONS,
-    #[cfg(feature = "mysql")]
-    mysql_async::CONNECTIONS,
-    #[cfg(feature = "mariadb")]
-    mariadb_sync::CONNECTIONS,
-    #[cfg(feature = "mariadb")]
-    mariadb_async::CONNECTIONS,
-];
+const CONNECTIONS: &[fixture::Connections] = &diesel_lock_tests::from_every_connection!(CONNECTIONS);
 
 /// The other stores, each fenced by another kind of connection.
 macro_rules! stores {

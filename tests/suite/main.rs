@@ -1,11 +1,13 @@
 //! The one test binary. What is under `each/` is written once and runs on every backend, blocking and async.
 
 #![allow(clippy::duplicate_mod, reason = "each kind of connection compiles the same files")]
+#![cfg_attr(not(feature = "sqlite"), allow(unused, reason = "a build for one backend leaves helpers unused"))]
 
 mod adoption;
 mod combiner_tables;
 mod derive_models;
 mod errors;
+mod guarantees;
 mod models;
 mod tags;
 

@@ -41,15 +41,16 @@ macro_rules! each {
     };
 }
 
-diesel_lock_tests::on_every_connection!(each);
+diesel_lock_tests::on_every_connection!(native each);
 
-fn main() {
+fn main() -> anyhow::Result<()> {
     let filters: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with("--")).collect();
     let mut results = report::Results::load();
+    let mut measured = 0;
     macro_rules! run {
         ($($feature:literal: $($module:ident)*;)*) => {$($(
             #[cfg(feature = $feature)]
-            $module::run(&filters, &mut results);
+            { measured += $module::run(&filters, &mut results); }
         )*)*};
     }
     run! {
@@ -60,5 +61,8 @@ fn main() {
     }
     if filters.is_empty() || filters == ["charts"] {
         results.publish();
+    } else {
+        anyhow::ensure!(measured > 0, "no workload matches {filters:?}");
     }
+    Ok(())
 }

@@ -11,7 +11,7 @@ impl Session {
                 Ok(conn)
             })
         });
-        Pool::builder(AsyncDieselConnectionManager::new_with_config(url, config))
+        Pool::builder(AsyncDieselConnectionManager::new_with_config(connection_url(url), config))
             .max_size(size)
             .build()
             .unwrap()

@@ -11,7 +11,7 @@ impl Session {
         let builder = Pool::builder().max_size(size as u32).connection_timeout(POOL_TIMEOUT);
         builder
             .connection_customizer(Box::new(self))
-            .build_unchecked(diesel::r2d2::ConnectionManager::new(url))
+            .build_unchecked(diesel::r2d2::ConnectionManager::new(connection_url(url)))
     }
 }
 

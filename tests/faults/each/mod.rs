@@ -13,12 +13,13 @@ use diesel_lock::{Combiner, Error};
 use diesel_lock_tests::Kind;
 
 use self::paths::{Choices, Failure};
+use crate::Connector;
 use crate::history::{Event, Outcome, Row};
+use crate::setups::Setup;
 use crate::tables::*;
 use crate::workload::{Call, Path};
-use crate::{Connector, Setup};
 
-pub const CONNECTOR: Connector = Connector { kind: KIND, is_async: IS_ASYNC, client, query };
+pub const CONNECTOR: Connector = Connector { name: CONNECTION, client, query };
 
 const WORKERS: u64 = 4;
 const POOL_SIZE: usize = 4;
@@ -61,7 +62,7 @@ struct Client {
     cancellations: AtomicUsize,
 }
 
-/// Works, and obeys the supervisor, until that kills it or is gone.
+/// Works, and obeys the coordinator, until that kills it or is gone.
 #[flavor]
 fn client(setup: Setup, number: u64, url: String) {
     let abort = std::panic::take_hook();

@@ -23,7 +23,7 @@ fn database() -> Database {
 
 #[flavor]
 async fn connect(url: &str) -> Conn {
-    let mut conn = Conn::establish(url).await.unwrap();
+    let mut conn = Conn::establish(&connection_url(url)).await.unwrap();
     if KIND == Kind::Sqlite {
         conn.batch_execute("PRAGMA busy_timeout = 200").await.unwrap();
     }

@@ -25,7 +25,7 @@ async fn it_ends_with_a_commit_or_a_failure() {
     let db = database();
     let mut conn = connect(&db.url).await;
     // Advisory locks belong to the whole PostgreSQL database, which the tests share.
-    let [name, other] = ["a", "A"].map(|name| &*format!("{name} {} {IS_ASYNC}", std::process::id()).leak());
+    let [name, other] = ["a", "A"].map(|name| &*format!("{name} {} {CONNECTION}", std::process::id()).leak());
     for statement in ["SELECT 1", "SELECT missing_column FROM tally"] {
         let result = conn.transaction(async |conn| {
             named::lock_for_transaction_async(conn, name, PATIENCE).await?;
@@ -46,7 +46,7 @@ async fn it_ends_with_a_commit_or_a_failure() {
 async fn a_timeout_leaves_the_transaction_and_its_settings_alone() {
     let db = database();
     let (mut holder, mut waiter) = (connect(&db.url).await, connect(&db.url).await);
-    let name = &format!("timeout {} {IS_ASYNC}", std::process::id());
+    let name = &format!("timeout {} {CONNECTION}", std::process::id());
     let setting = KIND.pick(
         "SELECT timeout FROM pragma_busy_timeout",
         "SELECT CAST(setting AS bigint) FROM pg_settings WHERE name = 'lock_timeout'",

@@ -7,11 +7,11 @@ use diesel::sql_types::BigInt;
 use diesel_async::pooled_connection::{AsyncDieselConnectionManager, bb8};
 use diesel_lock::Error;
 use diesel_lock::named::{Table, lock_for_transaction};
+use diesel_lock_supervisor::{Database, Server, eventually};
 use diesel_lock_tests::block_on;
 
 use super::*;
 use crate::fixture::{LEASE, Setup, assert_fails};
-use crate::servers::{Server, eventually};
 use crate::{CONNECTIONS, mariadb_sync, mysql_sync, postgres_async, postgres_sync};
 
 /// Runs on each new connection.
@@ -42,7 +42,7 @@ fn the_table_takes_one_statement_each_way() {
         let fixture = Fixture::new(Backing::Table, *connections);
         for (fenced, statements) in [(false, 2), (true, if connections.kind.is_innodb() { 4 } else { 3 })] {
             let locks = |url: &str| Setup { url: url.into(), fenced, ..fixture.setup.clone() }.locks();
-            assert_eq!(round_trips(&fixture.url, locks), statements, "{:?}", connections.kind);
+            assert_eq!(round_trips(&fixture.url, locks), statements, "{}", connections.name);
         }
     }
 }
@@ -152,15 +152,10 @@ fn the_advisory_key_is_the_documented_one() {
     assert_eq!(held.unwrap().cast_unsigned(), 0xba78_16bf_8f01_cfea);
 }
 
-/// A server of our own, which `initdb` fills unless it has data.
+/// A server that no other test uses.
 fn postgres() -> (Server, Setup) {
-    let server = Server::new(
-        "bin=${POSTGRES_BIN:-$(ls -d /usr/lib/postgresql/*/bin | sort -V | tail -n 1)}; export LC_ALL=C
-         [ -d data ] || $bin/initdb -D data -U postgres -A trust -E UTF8 --no-sync
-         exec $bin/postgres -D data -p PORT -c listen_addresses=127.0.0.1 -c unix_socket_directories= -c fsync=off",
-    );
-    let (url, connections) =
-        (format!("postgres://postgres@{}/postgres", server.address), postgres_sync::CONNECTIONS);
+    let server = Server::postgres().unwrap();
+    let (url, connections) = (Database::Postgres.url(&server), postgres_sync::CONNECTIONS);
     let setup = Setup {
         backing: Backing::Table,
         connections,
@@ -174,10 +169,7 @@ fn postgres() -> (Server, Setup) {
 }
 
 fn migrate(setup: &Setup) {
-    let tables = (setup.connections.tables)();
-    eventually("it takes the tables", || {
-        PgConnection::establish(&setup.url).is_ok_and(|mut conn| conn.batch_execute(&tables).is_ok())
-    });
+    PgConnection::establish(&setup.url).unwrap().batch_execute(&(setup.connections.tables)()).unwrap();
 }
 
 /// pglock 18: the database restarted, and two clients then held the lock.
@@ -186,36 +178,28 @@ fn postgres_restarts_with_and_without_its_data() {
     let (mut server, setup) = postgres();
     let ours = setup.locks();
     let guard = ours.acquire("job", PATIENCE).unwrap();
-    server.end("QUIT");
+    server.stop();
     assert_fails!(ours.try_acquire("other"), Error::Store(_));
-    server.start(true);
+    server.start().unwrap();
     eventually("the old pool works again", || ours.try_acquire("other").is_ok());
     assert_fails!(setup.locks().try_acquire("job"), Error::Busy);
     setup.add(&guard).unwrap();
 
-    server.end("QUIT");
-    server.start(false);
+    server.stop();
+    server.start_empty().unwrap();
     migrate(&setup);
     assert_fails!(setup.add(&guard), Error::LockLost);
     let second = setup.locks().acquire("job", PATIENCE).unwrap();
     assert_fails!(setup.add(&guard), Error::LockLost);
     setup.add(&second).unwrap();
-    drop((guard, second));
-    server.end("QUIT");
 }
 
 /// authentik 23876: behind PgBouncer, the unlock went to another backend.
 #[test]
 fn both_kinds_of_lock_work_behind_pgbouncer() {
-    let (mut server, _) = postgres();
-    let bouncer = Server::new(&format!(
-        "printf '%s\\n' [databases] 'postgres = user=postgres host=127.0.0.1 port={}' [pgbouncer] pool_mode=transaction \
-         listen_addr=127.0.0.1 listen_port=PORT unix_socket_dir= auth_type=any server_round_robin=1 >pgbouncer.ini
-         exec /usr/sbin/pgbouncer pgbouncer.ini",
-        server.address.split_once(':').unwrap().1
-    ));
-    let pool =
-        pool::<PgConnection>(&format!("postgres://postgres@{}/postgres", bouncer.address), 4, "SELECT 1");
+    let (server, _) = postgres();
+    let bouncer = server.pgbouncer().unwrap();
+    let pool = pool::<PgConnection>(&Database::Postgres.url(&bouncer), 4, "SELECT 1");
     let locks = Locks::with_store(pool.clone(), Table::new(pool.clone()).polling());
     let lock = |conn: &mut PgConnection| lock_for_transaction(conn, "job", Duration::from_millis(10));
     for _ in 0..5 {
@@ -231,5 +215,4 @@ fn both_kinds_of_lock_work_behind_pgbouncer() {
         number(&mut pool.get().unwrap(), "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'"),
         0
     );
-    server.end("QUIT");
 }

@@ -4,13 +4,13 @@ use std::io::{Read, Write};
 use std::sync::Mutex;
 
 use diesel_lock::Error;
+use diesel_lock_supervisor::eventually;
 use diesel_lock_tests::block_on;
 use etcd_client::{DeleteOptions, GetOptions};
 
 use super::clients::{etcd_client, zookeeper};
 use super::*;
 use crate::fixture::{LEASE, assert_fails};
-use crate::servers::eventually;
 
 /// Each waiter starts when the one before it is seen in line.
 fn assert_served_in_order(fixture: &Fixture, in_line: impl Fn() -> usize, all_waiting: impl FnOnce()) {
@@ -66,7 +66,7 @@ fn etcd_keeps_holder_and_waiter_when_its_leader_is_killed() {
         let status = block_on(etcd_client(member).status()).unwrap();
         status.leader() == status.header().unwrap().member_id()
     });
-    fixture.servers[leader.unwrap()].end("KILL");
+    fixture.servers[leader.unwrap()].stop();
     assert!(!guard.wait_until_lost(fixture.lease));
     assert!(!waiter.is_finished());
     fixture.add(&guard).unwrap();
@@ -110,8 +110,8 @@ fn zookeeper_finishes_a_release_after_an_outage() {
     let mut fixture = unfenced(Backing::ZooKeeper);
     let ours = fixture.locks();
     let guard = fixture.hold(&ours, "job");
-    fixture.servers[0].end("KILL");
+    fixture.servers[0].stop();
     assert_fails!(guard.release(), Error::Store(_));
-    fixture.servers[0].start(true);
+    fixture.servers[0].start().unwrap();
     fixture.hold(&fixture.locks(), "job").release().unwrap();
 }

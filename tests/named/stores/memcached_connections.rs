@@ -8,11 +8,11 @@ use std::thread::{scope, spawn};
 
 use diesel_lock::Error;
 use diesel_lock::named::Memcached;
+use diesel_lock_supervisor::{Server, eventually};
 
 use super::clients::{memcached, memcached_client};
 use super::*;
 use crate::fixture::{LONG_LEASE, assert_fails};
-use crate::servers::{Server, eventually};
 
 /// A relay that keeps a reply back until its client has given up on it: it has asked again, or hung up.
 struct Laggard {
@@ -86,7 +86,7 @@ fn with_each_client(test: impl Fn(&Server, &Laggard, memcache::Client) + Sync) {
         for (protocol, checks) in [("binary", false), ("binary", true), ("ascii", false), ("ascii", true)] {
             let test = &test;
             let run = move || {
-                let server = Server::memcached();
+                let server = Server::memcached().unwrap();
                 let relay = Laggard::new(&server);
                 let options = format!("timeout=1&protocol={protocol}");
                 test(&server, &relay, memcached_client(&relay.address, &options, checks));
@@ -154,7 +154,7 @@ fn memcached_may_share_a_client_that_is_out_of_step() {
 /// `memcache::connect` takes the URL's timeout off its connection again.
 #[test]
 fn memcached_keeps_the_timeout_of_the_url_and_has_one_without() {
-    let server = Server::memcached();
+    let server = Server::memcached().unwrap();
     let relay = Laggard::new(&server);
     let connect = |query| {
         let url = format!("memcache://{}{query}", relay.address);
@@ -179,7 +179,7 @@ fn memcached_keeps_the_timeout_of_the_url_and_has_one_without() {
 /// Its own connections must lead where the client's do, or it would not see the locks of an older process.
 #[test]
 fn memcached_places_keys_as_the_client_does() {
-    let servers = [Server::memcached(), Server::memcached(), Server::memcached()];
+    let servers = [Server::memcached().unwrap(), Server::memcached().unwrap(), Server::memcached().unwrap()];
     let urls: Vec<_> = servers.iter().map(|server| format!("memcache://{}", server.address)).collect();
     let key = "diesel-lock:ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
     for hash in [|_: &str| 3, |_: &str| 4, |key: &str| key.len() as u64 + 1] {
@@ -196,13 +196,13 @@ fn memcached_places_keys_as_the_client_does() {
 /// A pool that does not check its connections never replaces them.
 #[test]
 fn memcached_outlives_a_restart_before_its_first_call_and_after() {
-    let mut server = Server::memcached();
+    let mut server = Server::memcached().unwrap();
     let relay = Relay::new(&server.address, Duration::ZERO);
     let ours = locks(memcached(&relay.url, "", false));
     eventually("the store has asked for the URLs", || relay.round_trips() > 0);
     for _ in 0..2 {
-        server.end("KILL");
-        server.start(false);
+        server.stop();
+        server.start_empty().unwrap();
         ours.try_acquire("job").unwrap().release().unwrap();
         // This leaves several idle connections for the next restart.
         scope(|scope| {

@@ -2,11 +2,11 @@ use std::io::{BufRead, BufReader, Write};
 
 use diesel_lock::Error;
 use diesel_lock::named::{Redis, Redlock};
+use diesel_lock_supervisor::{Server, eventually};
 
 use super::clients::{memcached, redis, redis_client};
 use super::*;
 use crate::fixture::{LEASE, assert_fails};
-use crate::servers::{Server, eventually};
 
 fn ask<T: redis::FromRedisValue>(server: &Server, command: &str) -> T {
     let words: Vec<_> = command.split(' ').collect();
@@ -19,7 +19,7 @@ fn await_line(server: &Server, length: usize) {
 
 #[test]
 fn redis_takes_two_round_trips_and_keeps_the_documented_key() {
-    let server = Server::redis("");
+    let server = Server::redis("").unwrap();
     assert_eq!(round_trips(&server.address, |address| Locks::unfenced(redis(address))), 2);
     let guard = Locks::unfenced(redis(&server.address)).try_acquire("a{b}").unwrap();
     assert_eq!(ask::<Vec<String>>(&server, "KEYS *"), ["diesel-lock:{a%7Bb%7D}:lock"]);
@@ -50,7 +50,7 @@ fn redis_passes_the_lock_to_a_live_waiter_that_sends_nothing_meanwhile() {
 
 #[test]
 fn redis_waiters_survive_flushed_scripts_a_cut_subscription_and_a_ban_on_channels() {
-    let server = Server::redis("");
+    let server = Server::redis("").unwrap();
     ask::<()>(&server, "ACL SETUSER plain on >secret ~* resetchannels +@all");
     for user in ["", "plain:secret@"] {
         let locks = Locks::unfenced(Redis::new(redis_client(&format!("{user}{}", server.address))));
@@ -80,15 +80,15 @@ fn redlock_works_without_two_of_five_nodes_and_fails_without_three() {
     let (ours, theirs) = (fixture.locks(), fixture.locks());
     let guard = fixture.hold(&ours, "job");
     eventually("all have voted", || fixture.servers.iter().all(|server| ask::<usize>(server, "DBSIZE") == 1));
-    fixture.servers[0].end("KILL");
-    fixture.servers[1].signal("STOP");
+    fixture.servers[0].stop();
+    fixture.servers[1].pause();
     assert!(!guard.wait_until_lost(LEASE));
     fixture.assert_busy(&theirs, "job");
     guard.release().unwrap();
     let guard = fixture.hold(&theirs, "job");
     fixture.add(&guard).unwrap();
 
-    fixture.servers[2].end("KILL");
+    fixture.servers[2].stop();
     assert_fails!(ours.try_acquire("other"), Error::Store(_));
     assert!(guard.wait_until_lost(LEASE));
     assert_eq!(ask::<usize>(&fixture.servers[3], "EXISTS diesel-lock:{other}:lock"), 0);
@@ -117,14 +117,14 @@ fn redlock_needs_three_different_servers() {
 
 #[test]
 fn memcached_takes_three_round_trips() {
-    let server = Server::memcached();
+    let server = Server::memcached().unwrap();
     assert_eq!(round_trips(&server.address, |address| Locks::unfenced(memcached(address, "", false))), 3);
 }
 
 /// There the client's `add` reports success whether or not it stored anything.
 #[test]
 fn memcached_excludes_in_the_text_protocol_and_keeps_the_documented_key() {
-    let server = Server::memcached();
+    let server = Server::memcached().unwrap();
     let locks = Locks::unfenced(memcached(&server.address, "&protocol=ascii", true));
     let guard = locks.try_acquire("abc").unwrap();
     assert_fails!(locks.try_acquire("abc"), Error::Busy);

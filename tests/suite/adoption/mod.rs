@@ -1,22 +1,23 @@
 //! Migrations, triggers and the schema check, where blocking or async makes no difference.
 
-/// Runs each `fn(Kind)` of a module as a test on every database.
+/// Runs each `fn(Kind)` of a module as a test on every database, or on those that `#[only(..)]` names.
 macro_rules! on_every_database {
-    ($($(#[$attribute:meta])* $test:ident),* $(,)?) => {
-        on_every_database!(@one "sqlite", sqlite, Sqlite, $($(#[$attribute])* $test)*);
-        on_every_database!(@one "postgres", postgres, Postgres, $($(#[$attribute])* $test)*);
-        on_every_database!(@one "mysql", mysql, Mysql, $($(#[$attribute])* $test)*);
-        on_every_database!(@one "mariadb", mariadb, Mariadb, $($(#[$attribute])* $test)*);
-    };
-    (@one $feature:literal, $module:ident, $kind:ident, $($(#[$attribute:meta])* $test:ident)*) => {
+    (@one $feature:literal, $module:ident, $scenario:ident, $kind:ident,
+        $($(#[only$databases:tt])? $(#[ignore = $reason:literal])? $test:ident,)*) => {
         #[cfg(feature = $feature)]
         mod $module {$(
-            #[test]
-            $(#[$attribute])*
+            #[diesel_lock_test_macros::$scenario($(only$databases)?)]
+            $(#[ignore = $reason])?
             fn $test() {
                 super::$test(diesel_lock_tests::Kind::$kind);
             }
         )*}
+    };
+    ($($tests:tt)*) => {
+        on_every_database!(@one "sqlite", sqlite, sqlite_sync, Sqlite, $($tests)*);
+        on_every_database!(@one "postgres", postgres, postgres_sync, Postgres, $($tests)*);
+        on_every_database!(@one "mysql", mysql, mysql_sync, Mysql, $($tests)*);
+        on_every_database!(@one "mariadb", mariadb, mariadb_sync, Mariadb, $($tests)*);
     };
 }
 

@@ -17,13 +17,14 @@ on_every_database! {
     a_trigger_for_other_columns,
     a_trigger_for_another_key,
     a_trigger_that_names_a_dropped_or_generated_column,
-    a_child_table_without_triggers,
     a_renamed_table_keeps_its_triggers,
     a_key_that_is_not_unique,
     keys_that_can_be_reused,
     a_lookup_without_an_index,
     a_column_that_the_database_maintains,
     a_connection_that_cannot_save,
+    #[only(postgres)]
+    a_child_table_without_triggers,
 }
 
 const BOOK: &str =
@@ -276,6 +277,7 @@ fn a_connection_that_cannot_save(kind: Kind) {
 }
 
 #[test]
+#[cfg(feature = "sqlite")]
 fn an_sqlite_file_that_is_opened_read_only() {
     let site = adopted(Kind::Sqlite);
     let conn =
@@ -299,9 +301,6 @@ fn a_trigger_that_names_a_dropped_or_generated_column(kind: Kind) {
 }
 
 fn a_child_table_without_triggers(kind: Kind) {
-    if kind != Kind::Postgres {
-        return;
-    }
     let site = with_version(kind, "BIGINT NOT NULL", ColumnType::BigInt, "1");
     site.outside("CREATE TABLE novel () INHERITS (book)");
     assert_problems(&site.check::<Book>(), &[Problem::UnguardedChild("novel".into())]);

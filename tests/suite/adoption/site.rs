@@ -10,18 +10,25 @@ use diesel_lock::migration::{Migration, Scripts};
 use diesel_lock::schema::{AsyncSchemaDsl, Report};
 use diesel_lock_tests::{Database, Kind};
 
-/// Evaluates `$body` with a new connection. The async ones need no client library, so all four always compile.
+/// Evaluates `$body` with a new connection.
 macro_rules! connected {
-    ($site:expr, |$conn:ident| $body:expr) => {{
-        use diesel_async::sync_connection_wrapper::SyncConnectionWrapper;
-        use diesel_async::{AsyncMariadbConnection, AsyncMysqlConnection, AsyncPgConnection};
+    ($site:expr, |$conn:ident| $body:expr) => {
         match $site.kind {
-            Kind::Sqlite => connected!(@as SyncConnectionWrapper<diesel::SqliteConnection>, $site, $conn, $body),
-            Kind::Postgres => connected!(@as AsyncPgConnection, $site, $conn, $body),
-            Kind::Mysql => connected!(@as AsyncMysqlConnection, $site, $conn, $body),
-            Kind::Mariadb => connected!(@as AsyncMariadbConnection, $site, $conn, $body),
+            #[cfg(feature = "sqlite")]
+            Kind::Sqlite => connected!(
+                @as diesel_async::sync_connection_wrapper::SyncConnectionWrapper<diesel::SqliteConnection>,
+                $site, $conn, $body
+            ),
+            #[cfg(feature = "postgres")]
+            Kind::Postgres => connected!(@as diesel_async::AsyncPgConnection, $site, $conn, $body),
+            #[cfg(feature = "mysql")]
+            Kind::Mysql => connected!(@as diesel_async::AsyncMysqlConnection, $site, $conn, $body),
+            #[cfg(any(feature = "mariadb", feature = "mysql_on_mariadb"))]
+            Kind::Mariadb => connected!(@as diesel_async::AsyncMariadbConnection, $site, $conn, $body),
+            #[allow(unreachable_patterns)]
+            _ => unreachable!("its feature is off"),
         }
-    }};
+    };
     (@as $type:ty, $site:expr, $conn:ident, $body:expr) => {
         diesel_lock_tests::block_on(async {
             let $conn = &mut <$type>::establish(&$site.db.url).await.unwrap();
@@ -58,7 +65,7 @@ impl Site {
     /// Runs statements in the database's own command-line client. A plain `cargo test` needs no such program,
     /// and uses another connection.
     pub fn outside(&self, sql: &str) {
-        if !cfg!(feature = "servers") {
+        if self.kind == Kind::Sqlite && !cfg!(feature = "servers") {
             return self.db.run(sql);
         }
         let mut client = self.client();

@@ -17,6 +17,7 @@ on_every_database! {
     the_documented_privileges_suffice,
 }
 
+#[cfg(feature = "sqlite")]
 const SQLITE: EmbeddedMigrations = embed_migrations!("migrations/sqlite");
 #[cfg(feature = "postgres")]
 const POSTGRES: EmbeddedMigrations = embed_migrations!("migrations/postgres");
@@ -39,6 +40,7 @@ fn embedded_migrations_run_and_revert(kind: Kind) {
     }
     let site = &Site::new(kind, LEGACY);
     match kind {
+        #[cfg(feature = "sqlite")]
         Kind::Sqlite => run::<SqliteConnection>(site, || SQLITE),
         #[cfg(feature = "postgres")]
         Kind::Postgres => run::<PgConnection>(site, || POSTGRES),

@@ -206,6 +206,7 @@ fn random_writes_never_bring_a_version_back(kind: Kind) {
 }
 
 #[test]
+#[cfg(feature = "sqlite")]
 fn sqlite_tells_new_keys_from_used_ones_by_the_collation_of_the_key() {
     for (collation, reused) in [("BINARY", false), ("NOCASE", true)] {
         let site =
@@ -217,6 +218,7 @@ fn sqlite_tells_new_keys_from_used_ones_by_the_collation_of_the_key() {
 }
 
 #[test]
+#[cfg(feature = "sqlite")]
 fn sqlite_notices_a_row_that_replace_removed_for_another_unique_column() {
     let site = adopted(Kind::Sqlite);
     site.outside("REPLACE INTO book (id, title, stock) VALUES (3, 'one', 0)");
@@ -227,6 +229,7 @@ fn sqlite_notices_a_row_that_replace_removed_for_another_unique_column() {
 
 /// Without the index on the used keys this would take minutes.
 #[test]
+#[cfg(feature = "sqlite")]
 fn sqlite_inserts_in_linear_time() {
     for key in ["INTEGER", "TEXT"] {
         let site = Site::new(Kind::Sqlite, &format!("CREATE TABLE t (id {key} PRIMARY KEY)"));

@@ -93,11 +93,8 @@ async fn batches_of_every_size_keep_their_order_and_their_values() {
     assert_eq!(all_items(conn).await, rows[..1]);
 }
 
-#[scenario]
+#[scenario(only(mariadb))]
 async fn large_values_are_chunked_under_the_packet_limit() {
-    if KIND != Kind::Mariadb {
-        return;
-    }
     let db = shop(40, 0);
     db.run("ALTER TABLE item MODIFY note LONGTEXT");
     let conn = &mut connect(&db.url).await;
@@ -107,11 +104,8 @@ async fn large_values_are_chunked_under_the_packet_limit() {
     assert_eq!(ask(conn, "SELECT SUM(LENGTH(note)) FROM item").await, "20000000");
 }
 
-#[scenario]
+#[scenario(except(sqlite))]
 async fn lists_lock_in_key_order_however_the_rows_are_stored() {
-    if KIND == Kind::Sqlite {
-        return;
-    }
     for call in 0..3 {
         let db = shop(1, 0);
         let descending: Vec<_> = (2..=40).rev().map(|id| format!("({id}, '', '', 0, '', 1)")).collect();
@@ -176,11 +170,8 @@ async fn overlapping_batches_do_not_deadlock() {
     );
 }
 
-#[scenario]
+#[scenario(only(mysql, mariadb))]
 async fn a_batch_inside_an_innodb_transaction_makes_no_attempt_that_it_would_undo() {
-    if !KIND.is_innodb() {
-        return;
-    }
     let db = shop(2, 0);
     db.run("UPDATE item SET version = 2 WHERE id = 1");
     let (conn, updates) = (&mut connect(&db.url).await, Arc::new(AtomicUsize::new(0)));
@@ -211,12 +202,9 @@ async fn a_batch_may_hold_rows_that_a_cascade_deletes_with_their_parent() {
     assert_eq!((ids(&deleted.unwrap().written), ids(&all_items(conn).await)), (vec![1, 2], vec![3]));
 }
 
-#[scenario]
+/// InnoDB's triggers can refuse only with an error.
+#[scenario(except(mysql, mariadb))]
 async fn a_row_that_a_trigger_keeps_is_rejected_and_not_reported_as_deleted() {
-    // InnoDB's triggers can refuse only with an error.
-    if KIND.is_innodb() {
-        return;
-    }
     let db = shop(3, 10);
     let veto =
         KIND.pick("SELECT RAISE(IGNORE) WHERE OLD.id = 2", "IF OLD.id = 2 THEN RETURN NULL; END IF", "");

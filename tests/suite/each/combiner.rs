@@ -129,11 +129,8 @@ async fn each_failure_is_its_callers_alone_and_a_refusal_is_decided_again() {
     assert_eq!(order_ids(conn).await, [1, 2, 5, 7]);
 }
 
-#[scenario]
+#[scenario(except(sqlite))]
 async fn a_row_that_is_locked_elsewhere_does_not_stall_the_others() {
-    if KIND == Kind::Sqlite {
-        return;
-    }
     let db = shop(2, 10);
     let (shop, holder) = (Shop::new(new_pool(&db.url, 1)).unwrap(), &mut connect(&db.url).await);
     holder.batch_execute("BEGIN; UPDATE item SET stock = 5, version = 2 WHERE id = 1").await.unwrap();
@@ -188,11 +185,8 @@ async fn a_closure_that_calls_the_combiner_is_refused_and_does_not_hang() {
     );
 }
 
-#[scenario]
+#[scenario(except(sqlite))]
 async fn a_lost_connection_stores_each_call_at_most_once_and_the_combiner_goes_on() {
-    if KIND == Kind::Sqlite {
-        return;
-    }
     let db = shop(2, 1_000);
     let relay = Relay::new(&db.url, Duration::ZERO);
     let (shop, conn) = (Shop::new(new_pool(&relay.url, 1)).unwrap(), &mut connect(&db.url).await);
@@ -217,11 +211,8 @@ async fn a_lost_connection_stores_each_call_at_most_once_and_the_combiner_goes_o
     assert_eq!((stock as usize + orders.len(), orders.last()), (2_000, Some(&99)));
 }
 
-#[scenario]
+#[scenario(except(sqlite))]
 async fn calls_that_wait_for_a_locked_row_do_not_fill_the_queue() {
-    if KIND == Kind::Sqlite {
-        return;
-    }
     let db = shop(2, 10);
     let (shop, holder) = (Shop::with_capacity(new_pool(&db.url, 1), 2).unwrap(), &mut connect(&db.url).await);
     holder.batch_execute("BEGIN; UPDATE item SET stock = 5 WHERE id = 1").await.unwrap();
@@ -232,11 +223,8 @@ async fn calls_that_wait_for_a_locked_row_do_not_fill_the_queue() {
     assert_eq!(blocked.map(|call| block_on(call).unwrap().stock), [4, 3]);
 }
 
-#[scenario]
+#[scenario(except(sqlite))]
 async fn an_insert_that_waits_for_a_lock_holds_up_only_its_own_call() {
-    if KIND == Kind::Sqlite {
-        return;
-    }
     let db = shop(1, 10);
     let (shop, holder) = (Shop::new(new_pool(&db.url, 1)).unwrap(), &mut connect(&db.url).await);
     holder.batch_execute("BEGIN; INSERT INTO orders VALUES (1, 1, 1)").await.unwrap();
@@ -310,11 +298,8 @@ fn queue_then<M: Model<Db, Id: Ord> + Clone + Send + Sync, const N: usize>(
     calls.map(|call| block_on(call).unwrap())
 }
 
-#[scenario]
+#[scenario(only(mysql, mariadb))]
 async fn keys_that_a_collation_makes_equal_share_a_row_in_a_commit() {
-    if !KIND.is_innodb() {
-        return;
-    }
     let db = Database::new(
         KIND,
         "CREATE TABLE `Select` (type VARCHAR(9) COLLATE utf8mb4_unicode_ci, code INT, `my order` TEXT, revision SMALLINT,
@@ -377,11 +362,8 @@ async fn inserted_rows_keep_their_values_and_defaults_in_lists_of_any_length() {
     assert_eq!(all_items(&mut connect(&db.url).await).await[1..], expected.collect::<Vec<_>>());
 }
 
-#[scenario]
+#[scenario(except(sqlite))]
 async fn inserts_that_wait_for_a_locked_parent_let_others_pass_and_all_follow_its_release() {
-    if KIND == Kind::Sqlite {
-        return;
-    }
     let db = shop(3, 1_000);
     db.run("ALTER TABLE orders ADD FOREIGN KEY (item_id) REFERENCES item (id)");
     let (shop, holder) = (Shop::new(new_pool(&db.url, 1)).unwrap(), &mut connect(&db.url).await);
@@ -466,11 +448,8 @@ fn blocking_calls_do_not_hang_on_the_only_thread_of_the_workers_runtime() {
     });
 }
 
-#[scenario]
+#[scenario(only(mysql, mariadb))]
 async fn a_write_behind_a_gap_lock_fails_no_call_beside_it() {
-    if !KIND.is_innodb() {
-        return;
-    }
     let db = shop(100, 10);
     let (shop, holder) = (Shop::new(new_pool(&db.url, 1)).unwrap(), &mut connect(&db.url).await);
     holder.batch_execute("BEGIN; SELECT id FROM orders FOR UPDATE").await.unwrap();

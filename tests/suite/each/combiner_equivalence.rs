@@ -283,11 +283,8 @@ async fn the_schema_check_says_what_cannot_fold() {
     }
 }
 
-#[scenario]
+#[scenario(only(mysql, mariadb))]
 async fn a_trigger_that_the_account_cannot_see_still_fires_for_each_change() {
-    if !KIND.is_innodb() {
-        return;
-    }
     let db = Schema::Audited.create(KIND);
     let user = format!("clerk_{}", uuid::Uuid::new_v4().as_fields().0);
     db.run(&format!("CREATE USER {user}; GRANT SELECT, INSERT, UPDATE ON * TO {user}"));

@@ -78,11 +78,8 @@ async fn a_transactions_lock_timeout_bounds_each_wait_inside_it_and_ends_with_it
     assert_eq!(limits(conn).await, before);
 }
 
-#[scenario]
+#[scenario(except(sqlite))]
 async fn nowait_and_timeouts_hold_behind_ddl() {
-    if KIND == Kind::Sqlite {
-        return;
-    }
     let db = shop(1, 10);
     let (conn, holder) = (&mut connect(&db.url).await, &mut connect(&db.url).await);
     let alter = if KIND == Kind::Postgres {
@@ -147,11 +144,8 @@ async fn the_manuals_recipes_do_not_deadlock_on_a_foreign_key() {
     assert_eq!(order_ids(&mut connect(&db.url).await).await.len(), 120);
 }
 
-#[scenario]
+#[scenario(only(sqlite))]
 async fn sqlites_busy_error_is_waited_out_under_our_own_error_type() {
-    if KIND != Kind::Sqlite {
-        return;
-    }
     let db = shop(1, 0);
     race(&db, 8, async |conn, index| {
         for order in (0..25).map(|round| 100 * index as i64 + round) {

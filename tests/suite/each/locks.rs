@@ -195,11 +195,8 @@ async fn workers_claim_each_job_once() {
     assert_eq!(claimed, (1..=30).collect::<Vec<_>>());
 }
 
-#[scenario]
+#[scenario(except(sqlite))]
 async fn skip_locked_passes_over_held_rows() {
-    if KIND == Kind::Sqlite {
-        return;
-    }
     let db = shop(3, 0);
     let (a, b) = (&mut connect(&db.url).await, &mut connect(&db.url).await);
     let check = a.transaction(async |a| {
@@ -272,11 +269,8 @@ async fn a_checked_row_stays_current_until_the_commit() {
     check.await.unwrap();
 }
 
-#[scenario]
+#[scenario(only(mysql, mariadb))]
 async fn our_calls_do_not_fix_the_callers_snapshot() {
-    if !KIND.is_innodb() {
-        return;
-    }
     let db = shop(3, 10);
     let (a, b) = (&mut connect(&db.url).await, &mut connect(&db.url).await);
     let check = a.transaction(async |a| {

@@ -41,11 +41,8 @@ async fn composite_and_string_keys_quoted_names_and_a_newtype_version() {
     );
 }
 
-#[scenario]
+#[scenario(only(mysql, mariadb))]
 async fn keys_that_a_collation_makes_equal_are_one_row() {
-    if !KIND.is_innodb() {
-        return;
-    }
     let db = categories();
     db.run("ALTER TABLE `Select` CONVERT TO CHARACTER SET utf8mb4 COLLATE utf8mb4_unicode_ci");
     let conn = &mut connect(&db.url).await;

@@ -72,11 +72,8 @@ async fn with_the_defaults_64_writers_on_one_row_all_succeed() {
     assert_eq!(load(&mut connect(&db.url).await, 1).await.stock, 192);
 }
 
-#[scenario]
+#[scenario(only(sqlite))]
 async fn sqlite_needs_no_busy_timeout_in_any_journal_mode() {
-    if KIND != Kind::Sqlite {
-        return;
-    }
     for (journal, strategy) in
         ["WAL", "DELETE"].into_iter().flat_map(|journal| STRATEGIES.map(|it| (journal, it)))
     {
@@ -219,11 +216,8 @@ async fn a_filter_still_holds_when_its_row_is_changed() {
     }
 }
 
-#[scenario]
+#[scenario(only(postgres))]
 async fn a_pessimistic_modify_lets_children_be_inserted() {
-    if KIND != Kind::Postgres {
-        return;
-    }
     let db = shop(1, 10);
     db.run("ALTER TABLE orders ADD FOREIGN KEY (item_id) REFERENCES item");
     let (a, b) = (&mut connect(&db.url).await, &mut connect(&db.url).await);

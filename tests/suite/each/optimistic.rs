@@ -94,11 +94,8 @@ async fn a_version_at_its_maximum_fails_by_name() {
     assert_eq!(load(conn, 1).await, last);
 }
 
-#[scenario]
+#[scenario(only(sqlite))]
 async fn a_reader_that_blocks_the_commit_gives_no_false_ok() {
-    if KIND != Kind::Sqlite {
-        return;
-    }
     let db = shop(1, 10);
     db.run("PRAGMA journal_mode = DELETE");
     let (a, b) = (&mut connect(&db.url).await, &mut connect(&db.url).await);
@@ -162,11 +159,8 @@ async fn an_insert_shows_what_a_trigger_made_of_it_and_must_carry_its_version() 
     assert_matches!(refused, Err(Error::Invalid(why)) if why.contains("skip_insertion"));
 }
 
-#[scenario]
+#[scenario(except(sqlite))]
 async fn on_a_server_a_save_is_one_round_trip_and_a_lost_reply_is_an_unknown_outcome() {
-    if KIND == Kind::Sqlite {
-        return;
-    }
     let db = shop(1, 10);
     let (relay, direct) = (Relay::new(&db.url, Duration::ZERO), &mut connect(&db.url).await);
     let conn = &mut connect(&relay.url).await;
@@ -212,7 +206,7 @@ async fn a_row_that_cannot_be_read_back_is_not_stored_behind_a_plain_error() {
     assert_eq!(load(b, 2).await.version, 1);
 }
 
-#[scenario]
+#[scenario(except(postgres))]
 async fn a_patch_reads_its_row_back_in_the_transaction_of_its_write() {
     #[derive(Debug, diesel::Queryable, diesel::Selectable, Versioned)]
     #[diesel(table_name = item)]
@@ -222,20 +216,15 @@ async fn a_patch_reads_its_row_back_in_the_transaction_of_its_write() {
         stock: u8,
         version: i64,
     }
-    if KIND == Kind::Postgres {
-        return;
-    }
+
     let db = shop(1, 10);
     let conn = &mut connect(&db.url).await;
     assert_matches!(Small::patch_async(conn, 1, 1, item::stock.eq(500)).await, Err(Error::Database(_)));
     assert_eq!(load(conn, 1).await, Item::new(1, 10));
 }
 
-#[scenario]
+#[scenario(only(sqlite))]
 async fn a_begin_that_sqlite_refuses_leaves_the_callers_raw_transaction_alone() {
-    if KIND != Kind::Sqlite {
-        return;
-    }
     let db = shop(1, 10);
     let conn = &mut connect(&db.url).await;
     conn.batch_execute("BEGIN; INSERT INTO orders VALUES (1, 1, 1)").await.unwrap();

@@ -39,11 +39,8 @@ async fn a_save_is_prepared_once_unless_the_cache_is_off() {
     }
 }
 
-#[scenario]
+#[scenario(except(sqlite))]
 async fn a_read_that_failed_among_its_rows_can_run_again_and_the_cache_keeps_its_switch() {
-    if KIND == Kind::Sqlite {
-        return;
-    }
     let db = shop(3, 10);
     let (holder, conn) = (&mut connect(&db.url).await, &mut connect(&db.url).await);
     end_if_idle(conn).await;
@@ -69,11 +66,8 @@ async fn a_read_that_failed_among_its_rows_can_run_again_and_the_cache_keeps_its
     }
 }
 
-#[scenario]
+#[scenario(only(mysql, mariadb))]
 async fn the_callers_own_cached_read_can_be_retried_after_a_deadlock_among_its_rows() {
-    if !KIND.is_innodb() {
-        return;
-    }
     let db = shop(20, 0);
     let attempts = against_a_larger_rival(&db, async move |conn, halfway| {
         end_if_idle(conn).await;

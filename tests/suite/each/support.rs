@@ -13,7 +13,7 @@ pub fn shop(count: i64, stock: i32) -> Database {
 
 #[flavor]
 pub async fn connect(url: &str) -> Conn {
-    let mut conn = Conn::establish(url).await.unwrap();
+    let mut conn = Conn::establish(&connection_url(url)).await.unwrap();
     if KIND == Kind::Sqlite {
         conn.batch_execute("PRAGMA busy_timeout = 10000; PRAGMA synchronous = OFF; PRAGMA busy_timeout = 0")
             .await

@@ -36,7 +36,7 @@ async fn deadlock_is_retried<
     assert_eq!(all_items(&mut connect(&db.url).await).await, [Item::new(1, 2), Item::new(2, 2)]);
 }
 
-#[scenario]
+#[scenario(except(sqlite))]
 async fn a_deadlock_of_the_callers_statement_is_retried_inside_any_error_type() {
     #[derive(Debug, thiserror::Error)]
     enum Wrapping {
@@ -47,9 +47,7 @@ async fn a_deadlock_of_the_callers_statement_is_retried_inside_any_error_type() 
         #[error(transparent)]
         Other(#[from] anyhow::Error),
     }
-    if KIND == Kind::Sqlite {
-        return;
-    }
+
     deadlock_is_retried::<ShopError, _>(ShopError::Diesel).await;
     deadlock_is_retried::<ShopError, _>(|error| ShopError::Lock(error.into())).await;
     deadlock_is_retried::<Wrapping, _>(Wrapping::Diesel).await;
@@ -105,11 +103,8 @@ async fn write_skew_is_prevented_at_the_serializable_level() {
     assert_eq!(left.await.iter().filter(|&&left| left).count(), 1);
 }
 
-#[scenario]
+#[scenario(only(postgres))]
 async fn a_failure_at_the_commit_is_retried_or_reported_as_what_it_is() {
-    if KIND != Kind::Postgres {
-        return;
-    }
     let db = shop(1, 0);
     db.run(
         "CREATE SEQUENCE commits;
@@ -163,11 +158,8 @@ pub async fn against_a_larger_rival<T: Send + 'static>(
     both.await.into_iter().flatten().next().unwrap()
 }
 
-#[scenario]
+#[scenario(only(mysql, mariadb))]
 async fn an_ignored_deadlock_of_a_nested_call_fails_the_callers_transaction() {
-    if !KIND.is_innodb() {
-        return;
-    }
     for call in 0..3 {
         let db = shop(20, 0);
         let result = against_a_larger_rival(&db, async move |conn, halfway| {
@@ -191,11 +183,8 @@ async fn an_ignored_deadlock_of_a_nested_call_fails_the_callers_transaction() {
     }
 }
 
-#[scenario]
+#[scenario(except(sqlite))]
 async fn the_outermost_wrapper_retries_the_deadlock_of_a_nested_call() {
-    if KIND == Kind::Sqlite {
-        return;
-    }
     let (db, halfway) = (shop(2, 0), Meeting::of(2));
     race(&db, 2, async move |conn, index| {
         speak_german(conn).await;
@@ -215,11 +204,8 @@ async fn the_outermost_wrapper_retries_the_deadlock_of_a_nested_call() {
     );
 }
 
-#[scenario]
+#[scenario(only(mariadb))]
 async fn mariadb_snapshot_isolation_is_retried_from_the_top() {
-    if KIND != Kind::Mariadb {
-        return;
-    }
     for shape in 0..3 {
         let db = shop(1, 0);
         let (conn, url, runs) = (&mut connect(&db.url).await, db.url.as_str(), &AtomicUsize::new(0));
@@ -269,11 +255,8 @@ async fn an_ignored_failure_stores_all_or_nothing() {
     }
 }
 
-#[scenario]
+#[scenario(only(mysql, mariadb))]
 async fn writes_after_an_ignored_deadlock_do_not_autocommit() {
-    if !KIND.is_innodb() {
-        return;
-    }
     let db = shop(20, 0);
     let result = against_a_larger_rival(&db, async |conn, halfway| {
         let work = diesel_lock::transaction_async(conn, async move |conn| {
@@ -288,11 +271,8 @@ async fn writes_after_an_ignored_deadlock_do_not_autocommit() {
     assert_eq!(order_ids(&mut connect(&db.url).await).await, [2]);
 }
 
-#[scenario]
+#[scenario(only(sqlite))]
 async fn sqlites_busy_error_from_the_callers_statement_is_waited_out() {
-    if KIND != Kind::Sqlite {
-        return;
-    }
     let db = shop(1, 0);
     let (conn, rival) = (&mut connect(&db.url).await, std::sync::Mutex::new(Some(connect(&db.url).await)));
     let mut holder = rival.lock().unwrap().take().unwrap();
@@ -307,11 +287,8 @@ async fn sqlites_busy_error_from_the_callers_statement_is_waited_out() {
     assert!(rival.lock().unwrap().is_none());
 }
 
-#[scenario]
+#[scenario(except(sqlite))]
 async fn a_lost_reply_gives_an_unknown_outcome_only_at_the_commit() {
-    if KIND == Kind::Sqlite {
-        return;
-    }
     let db = shop(1, 0);
     let direct = &mut connect(&db.url).await;
     let (policy, mut met_commit) = (Item::policy().strategy(Strategy::Pessimistic), false);
@@ -338,11 +315,8 @@ async fn a_lost_reply_gives_an_unknown_outcome_only_at_the_commit() {
 }
 
 /// The triggers stand in for a proxy or a cluster node that has lost its peer and keeps the connection.
-#[scenario]
+#[scenario(except(sqlite))]
 async fn a_commit_that_the_server_cannot_vouch_for_is_an_unknown_outcome() {
-    if KIND == Kind::Sqlite {
-        return;
-    }
     let db = shop(1, 0);
     let postgres = "CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE USING ERRCODE = NEW.name; END $$;
         CREATE CONSTRAINT TRIGGER fail AFTER UPDATE ON item INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION fail()";
@@ -393,11 +367,8 @@ async fn a_panic_leaves_no_lock_and_no_open_transaction() {
     assert_eq!(order_ids(b).await, [2, 3]);
 }
 
-#[scenario]
+#[scenario(only(mysql, mariadb))]
 async fn our_outermost_transaction_keeps_its_connection_when_a_deadlock_is_disguised() {
-    if !KIND.is_innodb() {
-        return;
-    }
     let db = shop(20, 0);
     let result = against_a_larger_rival(&db, async |conn, halfway| {
         let work = diesel_lock::transaction_async(conn, async move |conn| {

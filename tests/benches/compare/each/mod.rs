@@ -268,7 +268,8 @@ impl Bench {
     }
 }
 
-pub fn run(filters: &[String], results: &mut Results) {
+/// Measures the workloads that the filters choose, and returns their number.
+pub fn run(filters: &[String], results: &mut Results) -> usize {
     let mode = if IS_ASYNC { "async" } else { "sync" };
     let chosen = |workload: &Workload| {
         let label = format!("{}/{}/{mode}", workload.name, KIND.name());
@@ -298,4 +299,5 @@ pub fn run(filters: &[String], results: &mut Results) {
     for alike in workloads.chunk_by(|a, b| a.schema == b.schema) {
         wait(alike.into(), mode, results);
     }
+    workloads.len()
 }

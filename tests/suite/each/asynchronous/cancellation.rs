@@ -69,7 +69,7 @@ async fn after_a_cancellation_a_pool_of_one_frees_the_locks_and_the_next_write_c
     let (deadpool, observer) = (new_pool(&db.url, 1), &mut connect(&db.url).await);
     let bb8 = bb8::Pool::builder()
         .max_size(1)
-        .build(AsyncDieselConnectionManager::<Conn>::new(&db.url))
+        .build(AsyncDieselConnectionManager::<Conn>::new(connection_url(&db.url)))
         .await
         .unwrap();
     for point in 0.. {
@@ -124,7 +124,7 @@ async fn a_combiner_on_bb8_gives_its_connection_back_as_it_was() {
     let db = shop(1, 0);
     let pool = bb8::Pool::builder()
         .max_size(1)
-        .build(AsyncDieselConnectionManager::<Conn>::new(&db.url))
+        .build(AsyncDieselConnectionManager::<Conn>::new(connection_url(&db.url)))
         .await
         .unwrap();
     let setting = KIND.pick("0", "current_setting('lock_timeout')", "@@innodb_lock_wait_timeout");

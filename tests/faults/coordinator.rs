@@ -2,23 +2,24 @@
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread::{JoinHandle, sleep};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use diesel_lock_supervisor::process;
 use diesel_lock_tests::{Kind, Mishap, Relay};
 
-use crate::Setup;
 use crate::check::{self, Violation};
 use crate::history::{History, Outcome};
-use crate::server::Server;
+use crate::node::Node;
+use crate::setups::{Crash, Setup};
 use crate::workload::Path;
 
 /// How long a call may take, and the run may make no progress.
 pub const PATIENCE: Duration = Duration::from_secs(90);
-const CLIENTS: u64 = 4;
+pub const CLIENTS: u64 = 4;
 /// The clients before this one are never killed, so that a leak has time to show, and need no relay.
 const FIRST_MORTAL: usize = 2;
 
@@ -44,10 +45,9 @@ struct Client {
 }
 
 impl Client {
-    fn start(number: u64, url: &str, history: Arc<Mutex<History>>) -> Result<Self> {
-        let mut process = Command::new(std::env::current_exe()?)
-            .args(std::env::args().skip(1))
-            .args(["--client", &number.to_string(), "--via", url])
+    fn start(setup: &Setup, number: u64, url: &str, history: Arc<Mutex<History>>) -> Result<Self> {
+        let mut process = process::command(std::env::current_exe()?, "--client")
+            .arg(serde_json::to_string(&(setup, number, url))?)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()?;
@@ -76,9 +76,10 @@ impl Client {
         told.with_context(|| format!("client {} no longer listens", self.number))
     }
 
-    fn pause(&self, duration: Duration) -> Result<()> {
-        let (id, seconds) = (self.process.id(), duration.as_secs_f64());
-        shell(&format!("kill -STOP {id}; sleep {seconds}; kill -CONT {id}"))
+    fn pause(&self, duration: Duration) {
+        process::pause(&self.process);
+        sleep(duration);
+        process::resume(&self.process);
     }
 
     fn kilobytes(&self) -> Result<i64> {
@@ -94,15 +95,11 @@ impl Drop for Client {
     }
 }
 
-fn shell(script: &str) -> Result<()> {
-    ensure!(Command::new("bash").args(["-c", script]).status()?.success(), "`{script}` failed");
-    Ok(())
-}
-
 struct Run<'a> {
     setup: &'a Setup,
+    crash: Option<Crash<'a>>,
     random: fastrand::Rng,
-    servers: Vec<Server<'a>>,
+    nodes: Vec<Node<'a>>,
     /// One for each node. There is none for a file, or for a URL with several hosts.
     relays: Vec<Relay>,
     clients: Vec<Client>,
@@ -112,13 +109,13 @@ struct Run<'a> {
 impl Run<'_> {
     fn start_client(&self, number: u64) -> Result<Client> {
         let place = (number % CLIENTS) as usize;
-        let node = place % self.servers.len();
+        let node = place % self.nodes.len();
         let url = self
             .relays
             .get(node)
             .filter(|_| place >= FIRST_MORTAL)
-            .map_or(self.servers[node].url, |it| &it.url);
-        Client::start(number, url, self.history.clone())
+            .map_or(self.nodes[node].url, |it| &it.url);
+        Client::start(self.setup, number, url, self.history.clone())
     }
 
     /// The faults that this setup can have, in the order in which they come. The slow ones are rarer.
@@ -130,7 +127,7 @@ impl Run<'_> {
         deck.extend(
             [DropCommitReply, DelayCommitReply, DropAnyReply].iter().filter(|_| !self.relays.is_empty()),
         );
-        let slow = [PausePastLease].into_iter().chain(self.setup.crash.as_ref().map(|_| CrashServer));
+        let slow = [PausePastLease].into_iter().chain(self.crash.as_ref().map(|_| CrashServer));
         let mut faults: Vec<_> = slow.flat_map(|fault| vec![fault; self.setup.faults.div_ceil(50)]).collect();
         faults.extend(deck.iter().cycle().take(self.setup.faults.saturating_sub(faults.len())));
         self.random.shuffle(&mut faults);
@@ -140,23 +137,23 @@ impl Run<'_> {
     fn inject(&mut self, fault: Fault) -> Result<()> {
         let (anyone, mortal) =
             (self.random.usize(..self.clients.len()), self.random.usize(FIRST_MORTAL..self.clients.len()));
-        let (node, moment) = (mortal % self.servers.len(), Duration::from_millis(self.random.u64(20..200)));
+        let (node, moment) = (mortal % self.nodes.len(), Duration::from_millis(self.random.u64(20..200)));
         match fault {
             Fault::KillClient => {
                 let successor = self.start_client(self.clients[mortal].number + CLIENTS)?;
                 std::mem::replace(&mut self.clients[mortal], successor).kill()?;
             }
-            Fault::Pause => self.clients[anyone].pause(moment)?,
-            Fault::PausePastLease => self.clients[anyone].pause(Duration::from_secs(1) + moment)?,
+            Fault::Pause => self.clients[anyone].pause(moment),
+            Fault::PausePastLease => self.clients[anyone].pause(Duration::from_secs(1) + moment),
             // The odd ones are async.
             Fault::CancelFutures => self.clients[anyone | 1].tell("cancel")?,
             Fault::DrainPool => self.clients[anyone].tell("drain")?,
-            Fault::KillConnections => self.servers[anyone % self.servers.len()].kill_connections()?,
+            Fault::KillConnections => self.nodes[anyone % self.nodes.len()].kill_connections()?,
             Fault::DropCommitReply => self.relays[node].spoil_commit(Mishap::Dropped),
             Fault::DelayCommitReply => self.relays[node].spoil_commit(Mishap::Late(moment)),
             Fault::DropAnyReply => self.relays[node].cut_after(self.random.usize(..20)),
-            Fault::ForgetLeases => self.servers[node].forget_leases()?,
-            Fault::CrashServer => shell(self.setup.crash.as_deref().unwrap_or_default())?,
+            Fault::ForgetLeases => self.nodes[node].forget_leases()?,
+            Fault::CrashServer => self.crash.as_mut().context("a server to crash")?()?,
         }
         Ok(())
     }
@@ -181,7 +178,7 @@ impl Run<'_> {
 
     /// Kilobytes of the largest client that is never killed, connections, and prepared statements on each.
     fn usage(&self) -> Result<[i64; 3]> {
-        let [connections, prepared] = self.servers[0].usage()?;
+        let [connections, prepared] = self.nodes[0].usage()?;
         let reported = std::mem::take(&mut self.history.lock().unwrap().prepared);
         let memory =
             self.clients[..FIRST_MORTAL].iter().map(Client::kilobytes).collect::<Result<Vec<_>>>()?;
@@ -203,8 +200,8 @@ impl Run<'_> {
     fn judge(&self) -> Result<()> {
         let troubles = self.troubles();
         let mut history = self.history.lock().unwrap();
-        for server in &self.servers {
-            let stored = server.snapshot()?;
+        for node in &self.nodes {
+            let stored = node.snapshot()?;
             let mut found = check::check(&history, &stored);
             if self.setup.unguarded {
                 println!("  caught: {:?}", found.keys());
@@ -216,7 +213,7 @@ impl Run<'_> {
                 return Ok(());
             }
             found.values_mut().for_each(|cases| cases.truncate(5));
-            ensure!(found.is_empty(), "the history does not match {}: {found:#?}\n{troubles:#?}", server.url);
+            ensure!(found.is_empty(), "the history does not match {}: {found:#?}\n{troubles:#?}", node.url);
             check::assert_it_notices_lies(&mut history, &stored);
         }
         // No fault explains these.
@@ -227,21 +224,22 @@ impl Run<'_> {
     }
 }
 
-pub fn run(setup: &Setup) -> Result<()> {
+pub fn run<'a>(setup: &'a Setup, crash: Option<Crash<'a>>) -> Result<()> {
     let (kind, start) = (setup.kind(), Instant::now());
     let relayed = setup.urls.iter().filter(|url| kind != Kind::Sqlite && !url.contains(','));
     let mut run = Run {
         setup,
+        crash,
         random: fastrand::Rng::with_seed(setup.seed),
-        servers: setup.urls.iter().map(|url| Server { kind, url }).collect(),
+        nodes: setup.urls.iter().map(|url| Node { kind, url }).collect(),
         relays: relayed.map(|url| Relay::new(url, Duration::ZERO)).collect(),
         clients: Vec::new(),
         history: Arc::default(),
     };
     println!("{}, seed {}", setup.name, setup.seed);
-    run.servers[0].create_tables()?;
+    run.nodes[0].create_tables()?;
     // Every node has the rows before a client asks for one.
-    run.servers.iter().try_for_each(|server| server.snapshot().map(drop))?;
+    run.nodes.iter().try_for_each(|node| node.snapshot().map(drop))?;
     run.clients = (0..CLIENTS).map(|number| run.start_client(number)).collect::<Result<_>>()?;
 
     // Faults are paced by progress, so that each meets calls in flight, and the clients must recover from each.

@@ -8,10 +8,10 @@ use std::{env, fs};
 const PROGRAMS: [&str; 3] = ["guide", "guarded-writes", "hot-rows"];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    println!("cargo::rerun-if-changed=../README.md\ncargo::rerun-if-changed=../docs");
+    println!("cargo::rerun-if-changed=../../README.md\ncargo::rerun-if-changed=../../docs");
     let mut pages: Vec<_> =
-        fs::read_dir("../docs")?.map(|entry| entry.map(|entry| entry.path())).collect::<Result<_, _>>()?;
-    pages.push("../README.md".into());
+        fs::read_dir("../../docs")?.map(|entry| entry.map(|entry| entry.path())).collect::<Result<_, _>>()?;
+    pages.push("../../README.md".into());
     // Its examples need every store's client, so the library includes it behind a feature.
     pages.retain(|page| !page.ends_with("named-locks.md"));
     pages.sort();

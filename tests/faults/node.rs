@@ -1,4 +1,4 @@
-//! What the supervisor asks of a database.
+//! What the coordinator asks of a database.
 
 use std::time::{Duration, Instant};
 
@@ -6,21 +6,25 @@ use anyhow::Result;
 use diesel_lock_tests::Kind;
 
 use crate::check::Stored;
+use crate::coordinator::PATIENCE;
 use crate::history::Row;
-use crate::supervisor::PATIENCE;
 use crate::tables::{self, Numbers};
 
-pub struct Server<'a> {
+pub struct Node<'a> {
     pub kind: Kind,
     pub url: &'a str,
 }
 
-impl Server<'_> {
+impl Node<'_> {
+    fn connector(&self) -> crate::Connector {
+        crate::connector(&format!("{}_sync", self.kind.name()))
+    }
+
     /// Runs a script and a query on a new connection, and again while the server is away.
     fn ask(&self, script: &str, query: &str) -> Result<Vec<Numbers>> {
         let start = Instant::now();
         loop {
-            match (crate::connector(self.kind, false).query)(self.url, script, query) {
+            match (self.connector().query)(self.url, script, query) {
                 Err(_) if start.elapsed() < PATIENCE => std::thread::sleep(Duration::from_millis(100)),
                 result => return result,
             }
@@ -68,7 +72,7 @@ impl Server<'_> {
                 format!("KILL {id}"),
             );
             // The session may have ended meanwhile.
-            drop((crate::connector(self.kind, false).query)(self.url, &kill, "SELECT 1 WHERE FALSE"));
+            drop((self.connector().query)(self.url, &kill, "SELECT 1 WHERE FALSE"));
         }
         Ok(())
     }
