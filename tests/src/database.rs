@@ -92,7 +92,11 @@ impl Kind {
     fn run(self, url: &str, sql: &str) {
         let result = crate::block_on(async {
             match self {
-                Self::Sqlite => SqliteConnection::establish(url)?.batch_execute(sql)?,
+                // The library may be writing in the background, for instance to release a named lock.
+                Self::Sqlite => {
+                    SqliteConnection::establish(url)?
+                        .batch_execute(&format!("PRAGMA busy_timeout = 10000; {sql}"))?;
+                }
                 Self::Postgres => AsyncPgConnection::establish(url).await?.batch_execute(sql).await?,
                 Self::Mysql => AsyncMysqlConnection::establish(url).await?.batch_execute(sql).await?,
                 Self::Mariadb => AsyncMariadbConnection::establish(url).await?.batch_execute(sql).await?,
