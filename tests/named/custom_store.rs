@@ -155,6 +155,7 @@ fn blocking_calls_work_inside_a_task() {
 }
 
 #[test]
+#[cfg(all(feature = "sqlite", feature = "async"))]
 fn a_fenced_job_can_be_spawned() {
     use diesel_async::sync_connection_wrapper::SyncConnectionWrapper;
     use diesel_async::{AsyncConnection, SimpleAsyncConnection};

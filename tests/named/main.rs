@@ -4,7 +4,6 @@
 
 mod child_process;
 mod conformance;
-#[cfg(all(feature = "sqlite", feature = "async"))]
 mod custom_store;
 mod faults;
 mod fixture;
