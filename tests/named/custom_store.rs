@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use diesel_lock::Error;
 use diesel_lock::named::{Answer, Claim, Locks, Store, StoreError};
+use diesel_lock_supervisor::eventually;
 use diesel_lock_tests::block_on;
 
-use crate::rig::{PATIENCE, assert_fails};
-use crate::servers::eventually;
+use crate::fixture::{PATIENCE, assert_fails};
 
 /// Grants every request, like a store that forgets each lock at once.
 #[derive(Clone, Default)]
@@ -155,12 +155,14 @@ fn blocking_calls_work_inside_a_task() {
 }
 
 #[test]
+#[cfg(all(feature = "sqlite", feature = "async"))]
 fn a_fenced_job_can_be_spawned() {
     use diesel_async::sync_connection_wrapper::SyncConnectionWrapper;
     use diesel_async::{AsyncConnection, SimpleAsyncConnection};
 
-    let rig = crate::rig::Rig::new(crate::rig::Backing::Table, crate::sqlite_async::CONNECTIONS);
-    let (locks, url) = (rig.locks(), rig.url.clone());
+    let fixture =
+        crate::fixture::Fixture::new(crate::fixture::Backing::Table, crate::sqlite_async::CONNECTIONS);
+    let (locks, url) = (fixture.locks(), fixture.url.clone());
     let job = async move {
         let mut conn = SyncConnectionWrapper::<diesel::SqliteConnection>::establish(&url).await?;
         let work = async |guard: &diesel_lock::named::Guard| {
@@ -173,5 +175,5 @@ fn a_fenced_job_can_be_spawned() {
         locks.run_async("job", PATIENCE, work).await
     };
     block_on(diesel_lock_tests::RUNTIME.spawn(job)).unwrap().unwrap();
-    assert_eq!(rig.tally(), 7);
+    assert_eq!(fixture.tally(), 7);
 }

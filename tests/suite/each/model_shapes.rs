@@ -3,7 +3,7 @@
 use diesel_lock::{Guarded, IntoKey};
 
 use super::*;
-use crate::odd_models::*;
+use crate::derive_models::*;
 
 fn categories() -> Database {
     let sql = "CREATE TABLE `Select` (type VARCHAR(9), code INT, `my order` TEXT, revision SMALLINT NOT NULL, PRIMARY KEY (type, code));
@@ -41,11 +41,8 @@ async fn composite_and_string_keys_quoted_names_and_a_newtype_version() {
     );
 }
 
-#[scenario]
+#[scenario(only(mysql, mariadb))]
 async fn keys_that_a_collation_makes_equal_are_one_row() {
-    if !KIND.is_innodb() {
-        return;
-    }
     let db = categories();
     db.run("ALTER TABLE `Select` CONVERT TO CHARACTER SET utf8mb4 COLLATE utf8mb4_unicode_ci");
     let conn = &mut connect(&db.url).await;
