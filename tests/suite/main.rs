@@ -9,6 +9,8 @@ mod derive_models;
 mod errors;
 mod guarantees;
 mod models;
+#[cfg(feature = "servers")]
+mod multi_connection;
 mod tags;
 
 macro_rules! each {

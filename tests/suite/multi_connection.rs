@@ -47,6 +47,7 @@ mod asynchronous {
 
     #[derive(diesel::MultiConnection, diesel_lock::LockConnection)]
     #[diesel_async]
+    #[allow(clippy::large_enum_variant, reason = "Diesel needs the connections themselves")]
     pub enum Any {
         Postgres(AsyncPgConnection),
         Mysql(AsyncMysqlConnection),

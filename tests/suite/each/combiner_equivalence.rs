@@ -24,10 +24,8 @@ impl Counted {
         pool.get().await.unwrap().set_instrumentation(move |event: InstrumentationEvent<'_>| {
             if let InstrumentationEvent::StartQuery { query, .. } = event {
                 let sql = query.to_string();
-                counter.fetch_add(
-                    usize::from(sql.starts_with("UPDATE ") || sql.contains(" FOR UPDATE (")),
-                    SeqCst,
-                );
+                counter
+                    .fetch_add(usize::from(sql.starts_with("UPDATE ") || sql.contains("*/ UPDATE ")), SeqCst);
             }
         });
         Self { combiner: Combiner::new(pool.clone()).unwrap(), pool, updates }

@@ -9,6 +9,7 @@ mod combiner;
 mod combiner_equivalence;
 mod deadlines;
 mod guarded_writes;
+mod instrumentation;
 mod locks;
 mod model_shapes;
 mod modify;

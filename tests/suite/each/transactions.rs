@@ -111,6 +111,7 @@ async fn a_failure_at_the_commit_is_retried_or_reported_as_what_it_is() {
          CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
              IF nextval('commits') = 1 THEN RAISE serialization_failure; END IF;
              IF NEW.id = 2 THEN RAISE check_violation; END IF;
+             IF NEW.id = 3 THEN RAISE syntax_error_or_access_rule_violation; END IF;
              RETURN NULL;
          END $$;
          CREATE CONSTRAINT TRIGGER t AFTER INSERT ON orders INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION f()",
@@ -120,6 +121,9 @@ async fn a_failure_at_the_commit_is_retried_or_reported_as_what_it_is() {
     let refused = diesel_lock::transaction_async(conn, async |conn| insert_order(conn, 2).await).await;
     assert_matches!(refused, Err(DatabaseError(DatabaseErrorKind::CheckViolation, _)));
     assert_eq!((order_ids(conn).await, ask(conn, "currval('commits')").await), (vec![1], "3".into()));
+    // On InnoDB this SQLSTATE would mean that the transaction had been rolled back.
+    let refused = diesel_lock::transaction_async(conn, async |conn| Ok(insert_order(conn, 3).await?)).await;
+    assert_matches!(refused, Err(Error::Database(_)));
 }
 
 #[scenario]
