@@ -31,7 +31,9 @@ macro_rules! calls {
         where [$($bounds:tt)*] { $($run:tt)* }
     )*) => {$(
         $(#[$doc])*
-        $vis fn $name<C: $crate::driver::blocking::LockConnection, $($generics)*>($($params)*) -> Result<$output, $crate::types::error::Error>
+        $vis fn $name<C: $crate::driver::blocking::LockConnection, $($generics)*>(
+            $($params)*
+        ) -> Result<$output, $crate::types::error::Error>
         where
             $model: $crate::model::values::Model<C::Backend>,
             $($bounds)*

@@ -132,8 +132,8 @@ async fn a_closure_may_not_change_the_key_or_the_version() {
 
 #[scenario]
 async fn optimistic_retries_run_out_and_adaptive_locks_instead() {
-    // Heat is shared by all databases of the process, so this row is no other test's.
-    let id = 7_000 + KIND as i64 * 2 + i64::from(IS_ASYNC);
+    // Collisions are counted for all databases of the process together, so each connection module has a key of its own.
+    let id = 7_000 + CONNECTION.bytes().fold(0, |id, letter| (31 * id + i64::from(letter)) % 1_000_003);
     let db = shop(1, 0);
     db.run(&format!("UPDATE item SET id = {id}"));
     let (a, b) = (&mut connect(&db.url).await, &mut connect(&db.url).await);
