@@ -76,7 +76,7 @@ pub struct CatalogRules {
     /// Whether an UPDATE of a list can fire its triggers in the order of the list.
     pub lists_keep_order: bool,
     /// Whether an UPDATE of a list stores a blank if a trigger sets a column that is NOT NULL to NULL.
-    pub lists_store_blanks: bool,
+    pub list_updates_blank_nulls: bool,
     /// Whether a version that the database advances stays the same for all writes of one transaction.
     pub versions_repeat_in_transaction: bool,
 }
@@ -92,7 +92,7 @@ pub struct Column {
     /// The largest integer that it holds.
     pub max: i128,
     /// Its default gives a value that was never used before.
-    pub fresh: bool,
+    pub never_repeats: bool,
 }
 
 pub struct Index {
@@ -108,7 +108,7 @@ pub struct Trigger {
     pub statements_start: usize,
     pub enabled: bool,
     /// It runs at the point of an UPDATE where it can set a column.
-    pub can_maintain: bool,
+    pub can_set_columns: bool,
     pub on_update: bool,
     pub on_insert: bool,
     /// It runs once for each row, and its body is SQL.
@@ -124,7 +124,7 @@ impl Trigger {
         Self {
             name,
             enabled: !is.contains("disabled"),
-            can_maintain: is.contains("maintains"),
+            can_set_columns: is.contains("maintains"),
             on_update: is.contains("update"),
             on_insert: is.contains("insert"),
             plain: !is.contains("opaque") && !body.is_empty(),
@@ -209,7 +209,7 @@ pub(crate) async fn columns(
         nullable: is.contains("nullable"),
         invisible: is.contains("invisible"),
         computed: is.contains("computed"),
-        fresh: is.contains("fresh"),
+        never_repeats: is.contains("fresh"),
     };
     Ok(ask(dialect, conn, table, dialect.catalog().columns).await?.into_iter().map(column).collect())
 }

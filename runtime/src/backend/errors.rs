@@ -51,12 +51,12 @@ pub trait Errors {
     }
 
     /// Whether the next reply will be that to the next statement, after a call on this connection was cancelled.
-    fn is_in_step<'a>(&self, _conn: &'a mut dyn Executor) -> Reply<'a, bool> {
+    fn is_in_sync<'a>(&self, _conn: &'a mut dyn Executor) -> Reply<'a, bool> {
         Reply::Ready(true)
     }
 
     /// Whether the open transaction can never get the lock that it has just failed to get.
-    fn waits_in_vain<'a>(&self, _conn: &'a mut dyn Executor) -> Reply<'a, bool> {
+    fn can_never_get_lock<'a>(&self, _conn: &'a mut dyn Executor) -> Reply<'a, bool> {
         Reply::Ready(false)
     }
 }

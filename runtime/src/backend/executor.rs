@@ -27,7 +27,7 @@ pub trait Executor: Send {
     fn strings<'a>(&'a mut self, template: &'static str, table: TableName<'a>) -> Rows<'a, [String; 3]>;
 
     /// Gives the string and the integer with which each row begins.
-    fn numbered(&mut self, sql: &'static str) -> Rows<'_, (String, i32)>;
+    fn labelled_integers(&mut self, sql: &'static str) -> Rows<'_, (String, i32)>;
 
     /// Drops the prepared statements of a blocking connection, and leaves its cache on or off as it was.
     fn clear_statement_cache(&mut self) -> QueryResult<()>;

@@ -5,15 +5,15 @@ use crate::model::lock::LockMode;
 pub struct LockRules {
     /// What ends a SELECT that locks its rows.
     pub clause: fn(LockMode, Wait) -> [&'static str; 2],
-    /// If there are no row locks, the statement that takes the one write lock and changes nothing. Its slots are a
-    /// `{table}` and an assignment that leaves it `{unchanged}`.
+    /// If there are no row locks, the statement that takes the one write lock and changes nothing. Its placeholders are
+    /// a `{table}` and an assignment that leaves it `{unchanged}`.
     pub write_lock: Option<&'static str>,
     pub timeouts: Timeouts,
     /// Whether locking a missing key locks the gap in which it would lie.
     pub locks_gaps: bool,
     /// Whether a transaction keeps the snapshot of its first plain read, even at the default isolation level, while
     /// locking reads see the latest rows.
-    pub plain_reads_lag: bool,
+    pub plain_reads_use_snapshot: bool,
     /// Whether the rows that were locked after a savepoint can stay locked when it is rolled back.
     pub savepoints_keep_row_locks: bool,
 }

@@ -69,7 +69,7 @@ impl<M: Versioned, DB> Job<M, DB> {
         wait_limit::<M>().saturating_sub(self.arrived.elapsed())
     }
 
-    pub fn stalls(&self) -> bool {
+    pub fn has_blocked_write(&self) -> bool {
         self.obstacle == Some(Obstacle::Write)
     }
 

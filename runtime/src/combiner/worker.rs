@@ -126,7 +126,7 @@ impl<M: Versioned + Send, DB, S: Store<M, DB>> Worker<M, DB, S> {
     async fn commit_batch(&mut self) -> usize {
         self.jobs.extract_if(.., |job| job.call.is_abandoned()).for_each(|job| job.answer(Answer::Refused));
         let count = self.jobs.len();
-        let batch: Vec<_> = self.jobs.extract_if(.., |job| !job.stalls()).collect();
+        let batch: Vec<_> = self.jobs.extract_if(.., |job| !job.has_blocked_write()).collect();
         let waiting = if self.jobs.is_empty() { WaitPolicy::Brief } else { WaitPolicy::Never };
         self.jobs.extend(commit_all(&mut self.store, batch, waiting).await);
         if self.jobs.len() < count {

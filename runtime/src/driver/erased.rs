@@ -41,17 +41,17 @@ impl<D: Driver> Executor for Erased<'_, D> {
 
     fn strings<'a>(&'a mut self, template: &'static str, table: TableName<'a>) -> Rows<'a, [String; 3]> {
         let (mut sql, schema) = (Sql::new(), table.schema.unwrap_or_default());
-        sql.template(template, |sql, slot| match slot {
+        sql.template(template, |sql, name| match name {
             "table" => sql.node(D::Backend::bind_text(table.name.into())),
             "schema" => sql.node(D::Backend::bind_text(schema.into())),
             "catalog" => sql.name(schema),
             "qualified" => sql.named_table(table),
-            _ => sql.unknown_slot(),
+            _ => sql.unknown_placeholder(),
         });
         self.0.load(sql.identify::<ByText, Untyped>(), Strings)
     }
 
-    fn numbered(&mut self, sql: &'static str) -> Rows<'_, (String, i32)> {
+    fn labelled_integers(&mut self, sql: &'static str) -> Rows<'_, (String, i32)> {
         self.0.load(Sql::from_text(sql).identify::<ByText, Untyped>(), TextAndInteger)
     }
 

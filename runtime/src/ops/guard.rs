@@ -26,7 +26,7 @@ pub(crate) async fn update_if<'c, M: Model<D::Backend>, D: Driver>(
     changes: Clause<'c, D::Backend>,
 ) -> Result<Guarded<M>, Error> {
     let mut changes = Assignments::check(session.backend, M::LAYOUT, changes)?;
-    changes.slots = changes.slots.or(Slots::ROW);
+    changes.slots = changes.slots.or_if_empty(Slots::ROW);
     guarded(session, &id, condition, changes).await
 }
 
@@ -104,7 +104,7 @@ pub(crate) async fn update_where<'c, M: Model<D::Backend>, D: Driver>(
 ) -> Result<usize, Error> {
     let layout = M::LAYOUT;
     let mut changes = Assignments::check(session.backend, layout, changes)?;
-    let advance = changes.slots.or(Slots::ROW);
+    let advance = changes.slots.or_if_empty(Slots::ROW);
     if !advance.overlaps(layout.computed_slots()) {
         let mut set = Set::<M, _>::Changes(&mut changes);
         return retried!(session, Scope::Bare, update_matching(session, &mut set, advance, &mut filter));

@@ -188,11 +188,11 @@ async fn try_insert<M: Model<D::Backend>, D: Driver>(
 ) -> Result<bool, Error> {
     let (layout, dialect) = (M::LAYOUT, session.dialect());
     let count = session.execute::<ByText>(statement(insert, |sql| {
-        sql.template(if tolerant { dialect.syntax().unless_present } else { "" }, |sql, slot| match slot {
+        sql.template(if tolerant { dialect.syntax().unless_present } else { "" }, |sql, name| match name {
             "keys" => sql.key_names(layout),
             "first_key" => sql.name(layout.keys[0].name),
             "stored_first_key" => sql.column(layout, layout.keys[0].name),
-            _ => sql.unknown_slot(),
+            _ => sql.unknown_placeholder(),
         });
     }));
     match count.await {

@@ -117,7 +117,7 @@ impl<'c, M: Model<DB>, B, DB: Backend, T, E> Modify<'c, M, B, DB, T, E> {
             Plan::Lock => (self.pessimistic(session, Some(&id)).await, false),
             // A row that was read before the wait in the queue is likely to be stale.
             Plan::Optimistic | Plan::Queue => {
-                self.read_and_save(session, row.filter(|_| ticket.is_none()), ticket).await?
+                self.read_and_save(session, row.filter(|_| ticket.is_none()), ticket).await
             }
         };
         if let Some(stats) = &self.stats {
@@ -140,7 +140,7 @@ impl<'c, M: Model<DB>, B, DB: Backend, T, E> Modify<'c, M, B, DB, T, E> {
         B: Body<D, M, T, E>,
     {
         if strategy == Strategy::Optimistic && self.failures == 0 && session.locks().has_row_locks() {
-            self.read_and_save(session, None, None).await?.0
+            self.read_and_save(session, None, None).await.0
         } else {
             self.pessimistic(session, None).await
         }
@@ -176,19 +176,23 @@ impl<'c, M: Model<DB>, B, DB: Backend, T, E> Modify<'c, M, B, DB, T, E> {
     }
 
     /// Makes an optimistic attempt on `row`, or on a new read. Beside its result, says whether the ticket spared it a
-    /// collision. The outer error is that of the read.
+    /// collision.
     async fn read_and_save<D: Driver<Backend = DB>>(
         &mut self,
         session: &mut Session<D>,
         row: Option<Loaded<M>>,
         ticket: Option<Ticket>,
-    ) -> Result<(Result<(M, T), Error>, bool), Error>
+    ) -> (Result<(M, T), Error>, bool)
     where
         B: Body<D, M, T, E>,
     {
         let row = match row {
-            Some(row) => row,
-            None => self.read(session).await?,
+            Some(row) => Ok(row),
+            None => self.read(session).await,
+        };
+        let row = match row {
+            Ok(row) => row,
+            Err(error) => return (Err(error), false),
         };
         let ticket = ticket.map(|ticket| (ticket, Tag::of(&row.row)));
         let result = self.optimistic(session, row).await;
@@ -196,7 +200,7 @@ impl<'c, M: Model<DB>, B, DB: Backend, T, E> Modify<'c, M, B, DB, T, E> {
             (Some((ticket, from)), Ok((saved, _))) => ticket.finish(&from, Tag::of(saved)),
             _ => false,
         };
-        Ok((result, has_queued))
+        (result, has_queued)
     }
 
     /// With `found`, the key of the row that matched the filter earlier.

@@ -136,8 +136,8 @@ pub(crate) async fn plain_with<M: Model<D::Backend>, D: Driver, S: RowMapper<M>>
     select(session, &mut which, Form::default(), mapper).await
 }
 
-/// Reads rows that we have just written or tried to. Where plain reads lag, one inside a transaction would show
-/// an old snapshot, or fix the snapshot for the caller's later reads. There this is a locking read.
+/// Reads rows that we have just written or tried to. Where plain reads use a snapshot, one inside a transaction would
+/// show an old snapshot, or fix the snapshot for the caller's later reads. There this is a locking read.
 pub(crate) async fn fresh<M: Model<D::Backend>, D: Driver>(
     session: &mut Session<D>,
     which: Which<'_, '_, M, D::Backend>,
@@ -151,7 +151,7 @@ pub(crate) async fn fresh_with<M: Model<D::Backend>, D: Driver, S: RowMapper<M>>
     mut which: Which<'_, '_, M, D::Backend>,
     mapper: S,
 ) -> Result<Vec<S::Output>, Error> {
-    let locks = session.locks().plain_reads_lag && session.depth()? > 0;
+    let locks = session.locks().plain_reads_use_snapshot && session.depth()? > 0;
     let lock = locks.then_some((LockMode::Exclusive, Wait::Queue));
     select(session, &mut which, Form { lock, limit: None }, mapper).await
 }
@@ -241,7 +241,7 @@ pub(crate) fn single<T>(layout: &Layout, mut rows: Vec<T>) -> Result<T, Error> {
 
 /// The error for a row that is not at the `expected` versions. It shows the same ones of the stored row, or else all.
 pub(crate) fn stale<M: Versioned>(expected: &Tag, stored: &M) -> Error {
-    let slots = expected.slots().or(M::LAYOUT.all_slots());
+    let slots = expected.slots().or_if_empty(M::LAYOUT.all_slots());
     Error::stale(M::LAYOUT.name(), expected.clone(), Tag::of(stored).only(slots)).about(&M::id_of(stored))
 }
 

@@ -72,7 +72,7 @@ pub(crate) async fn patch<M: Model<D::Backend>, D: Driver>(
     for tag in &candidates {
         // An empty patch still advances a version, or two of them at one version would both succeed.
         let first = tag.as_ref().and_then(|tag| tag.slots().first()).map_or(Slots::ROW, Slots::only);
-        let mut write = Write::new(&id, Set::Changes(&mut changes), tag.as_ref(), needed.or(first));
+        let mut write = Write::new(&id, Set::Changes(&mut changes), tag.as_ref(), needed.or_if_empty(first));
         let stored = retried!(session, write.scope(session.syntax()), write.try_apply(session))?;
         if let Some(row) = stored {
             return Ok(row);

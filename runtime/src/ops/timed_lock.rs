@@ -71,7 +71,7 @@ async fn open_table<D: Driver>(
 /// Gives the error as `Ok` if the server has only ended a wait for a lock, so that the statement can be tried again.
 async fn expect_timeout<D: Driver>(session: &mut Session<D>, error: Error) -> Result<Error, Error> {
     match session.diagnose(error).await {
-        error @ Error::LockUnavailable(_) if session.survived() => Ok(error),
+        error @ Error::LockUnavailable(_) if session.transaction_survived() => Ok(error),
         error => Err(error),
     }
 }

@@ -121,7 +121,7 @@ impl<'a> Check<'a> {
     }
 
     fn is_maintained(&self, column: &Column) -> bool {
-        let mut triggers = self.catalog.triggers.iter().filter(|it| it.enabled && it.can_maintain);
+        let mut triggers = self.catalog.triggers.iter().filter(|it| it.enabled && it.can_set_columns);
         column.computed
             || triggers.any(|it| {
                 maintained::sets(
@@ -242,12 +242,13 @@ impl<'a> Check<'a> {
         }
         // The layout does not say which columns an embedded struct brings into a group.
         let known = !layout.data.iter().any(|field| field.column.is_none() && field.slot > 0);
-        let fresh_keys = self.plan.key.iter().any(|key| self.column(key).is_some_and(|column| column.fresh));
+        let keys_never_repeat =
+            self.plan.key.iter().any(|key| self.column(key).is_some_and(|column| column.never_repeats));
         for event in [Event::Update, Event::Insert] {
             let found = self.trigger(event);
             let problem = match (found, event) {
                 (None, Event::Update) => Problem::MissingTrigger,
-                (None, Event::Insert) if fresh_keys => continue,
+                (None, Event::Insert) if keys_never_repeat => continue,
                 (None, Event::Insert) => Problem::ReusableKeys,
                 (Some(trigger), _) if !self.model.has_key_in(&trigger.body, event) => {
                     Problem::OutdatedTrigger(trigger.name.clone())

@@ -19,7 +19,7 @@ impl<D: Driver> Session<D> {
     }
 
     /// Whether the transaction is still there after the error that was last diagnosed.
-    pub fn survived(&self) -> bool {
+    pub fn transaction_survived(&self) -> bool {
         !self.transaction_lost
     }
 
@@ -44,8 +44,8 @@ impl<D: Driver> Session<D> {
         self.restore_waits(frame.restore_waits.as_deref()).await;
         match error {
             Error::LockUnavailable(source) if frame.depth > 0 => {
-                let is_in_vain = self.dialect().waits_in_vain(&mut self.executor()).get().await;
-                if is_in_vain { Error::conflict(source) } else { Error::LockUnavailable(source) }
+                let is_hopeless = self.dialect().can_never_get_lock(&mut self.executor()).get().await;
+                if is_hopeless { Error::conflict(source) } else { Error::LockUnavailable(source) }
             }
             error => error,
         }
@@ -67,7 +67,7 @@ impl<D: Driver> Session<D> {
             Context { closure_depth: frame.runs_closure().then_some(frame.depth), ..self.context() };
         let error = self.diagnose_in(context, error).await;
         if is_broken {
-            self.mend(frame, ending).await;
+            self.recover_broken_connection(frame, ending).await;
         } else {
             self.roll_back(frame, &ending.rollback).await;
         }
@@ -76,7 +76,7 @@ impl<D: Driver> Session<D> {
 
     /// Rolling back the outermost frame makes a broken connection usable again, unless a cancelled call has left it out
     /// of step with its server.
-    async fn mend(&mut self, frame: &Frame, ending: &Ending) {
+    async fn recover_broken_connection(&mut self, frame: &Frame, ending: &Ending) {
         if frame.depth > 0 {
             return self.abandon().await;
         }
@@ -84,8 +84,8 @@ impl<D: Driver> Session<D> {
         if !is_undone {
             return;
         }
-        let is_in_step = self.dialect().is_in_step(&mut self.executor()).get().await;
-        if !is_in_step {
+        let is_in_sync = self.dialect().is_in_sync(&mut self.executor()).get().await;
+        if !is_in_sync {
             self.abandon().await;
         }
     }

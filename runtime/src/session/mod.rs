@@ -182,10 +182,10 @@ impl<D: Driver> Session<D> {
         let backend = self.backend;
         let write = self.execute::<ByText>({
             let mut sql = Sql::new();
-            sql.template(template, |sql, slot| match slot {
+            sql.template(template, |sql, name| match name {
                 "table" => sql.table(layout),
                 "unchanged" => sql.unchanged(backend, layout),
-                _ => sql.unknown_slot(),
+                _ => sql.unknown_placeholder(),
             });
             sql
         });

@@ -81,13 +81,15 @@ impl<V> Sum<V> {
         for piece in template::pieces(template) {
             match piece {
                 Piece::Text(text) => pass.push_sql(text),
-                Piece::Slot("column") => pass.push_identifier(self.column)?,
-                Piece::Slot("sign") => pass.push_sql(self.sign),
-                Piece::Slot("amount") => self.value(&self.amount, pass.reborrow())?,
-                Piece::Slot("schema_name") => pass.push_sql(&string(self.table.schema.unwrap_or_default())),
-                Piece::Slot("table_name") => pass.push_sql(&string(self.table.name)),
-                Piece::Slot("column_name") => pass.push_sql(&string(self.column)),
-                Piece::Slot(_) => template::UNKNOWN_SLOT.walk_ast(pass.reborrow())?,
+                Piece::Placeholder("column") => pass.push_identifier(self.column)?,
+                Piece::Placeholder("sign") => pass.push_sql(self.sign),
+                Piece::Placeholder("amount") => self.value(&self.amount, pass.reborrow())?,
+                Piece::Placeholder("schema_name") => {
+                    pass.push_sql(&string(self.table.schema.unwrap_or_default()))
+                }
+                Piece::Placeholder("table_name") => pass.push_sql(&string(self.table.name)),
+                Piece::Placeholder("column_name") => pass.push_sql(&string(self.column)),
+                Piece::Placeholder(_) => template::UNKNOWN_PLACEHOLDER.walk_ast(pass.reborrow())?,
             }
         }
         Ok(())

@@ -22,32 +22,47 @@ pub fn join_inserts<T, R: Values<T, DB> + 'static, DB: Render>(
         let (values, mut left) = (placeholders(&alike[0]), alike.len());
         while left > 0 {
             let count = if values.is_some() { 1 << left.min(MOST_ROWS).ilog2() } else { 1 };
-            let inserts = inserts.by_ref().take(count).collect();
-            lists.push(Box::new(List { values: values.unwrap_or_default().into(), inserts }));
+            let mut inserts = inserts.by_ref().take(count);
+            let first = inserts.next();
+            let rest = inserts
+                .zip(1..)
+                .map(|(insert, position)| (renumbered(values.unwrap_or_default(), position), insert));
+            lists.extend(first.map(|first| Box::new(List { first, rest: rest.collect() }) as Clause<DB>));
             left -= count;
         }
     }
     lists
 }
 
-/// The `(?, ?)` at the end of an INSERT that has only bound values and can stand in a comment.
+/// The `(?, ?)` or `($1, $2)` at the end of an INSERT that has only bound values and can stand in a comment.
 fn placeholders(insert: &str) -> Option<&str> {
     let (_, values) = insert.rsplit_once(" VALUES ")?;
-    (values.chars().all(|sign| "(?, )".contains(sign)) && !insert.contains("*/")).then_some(values)
+    let is_bound = |value: &str| {
+        value == "?" || value.strip_prefix('$').is_some_and(|number| number.parse::<usize>().is_ok())
+    };
+    let are_bound = values.strip_prefix('(')?.strip_suffix(')')?.split(", ").all(is_bound);
+    (are_bound && !insert.contains("*/") && !insert.contains("/*")).then_some(values)
+}
+
+/// The placeholders of the row at `position`, given those of the first row.
+fn renumbered(first: &str, position: usize) -> String {
+    let count = first.matches('$').count();
+    let numbered: Vec<_> = (1..=count).map(|number| format!("${}", position * count + number)).collect();
+    if count == 0 { first.into() } else { format!("({})", numbered.join(", ")) }
 }
 
 struct List<DB> {
-    values: String,
-    inserts: Vec<Clause<'static, DB>>,
+    first: Clause<'static, DB>,
+    /// Each further INSERT, after the placeholders for its values.
+    rest: Vec<(String, Clause<'static, DB>)>,
 }
 
 impl<DB: Render> QueryFragment<DB> for List<DB> {
     fn walk_ast<'b>(&'b self, mut pass: AstPass<'_, 'b, DB>) -> QueryResult<()> {
-        let Some((first, rest)) = self.inserts.split_first() else { return Ok(()) };
-        first.walk_ast(pass.reborrow())?;
-        for insert in rest {
+        self.first.walk_ast(pass.reborrow())?;
+        for (values, insert) in &self.rest {
             // Diesel gives a statement's values only together with its SQL, which the comment hides.
-            [", ", &self.values, " /* "].iter().for_each(|text| pass.push_sql(text));
+            [", ", values, " /* "].iter().for_each(|text| pass.push_sql(text));
             insert.walk_ast(pass.reborrow())?;
             pass.push_sql(" */");
         }
@@ -62,7 +77,13 @@ mod tests {
     #[test]
     fn only_plain_rows_are_joined() {
         assert_eq!(placeholders("INSERT INTO `t` (`a VALUES b`, `c`) VALUES (?, ?)"), Some("(?, ?)"));
-        for rest in ["DEFAULT VALUES", "(`a`) VALUES (? || 'x')", "(`*/`) VALUES (?)"] {
+        assert_eq!(
+            placeholders("INSERT INTO t (a, b) VALUES ($1, $2)").map(|first| renumbered(first, 2)).unwrap(),
+            "($5, $6)"
+        );
+        for rest in
+            ["(a, b) VALUES ($1, DEFAULT)", "DEFAULT VALUES", "(`a`) VALUES (? || 'x')", "(`*/`) VALUES (?)"]
+        {
             assert_eq!(placeholders(&format!("INSERT INTO `t` {rest}")), None);
         }
     }

@@ -80,7 +80,11 @@ pub(crate) fn select<'s, 'a, M: Model<DB>, DB: Render>(
     let columns: Vec<_> = (0..M::LAYOUT.keys.len()).map(Source::Key).collect();
     let value = |row: usize, key| M::key_value(ids[row], key);
     let list = List::new::<M>(backend, ids.len(), &columns, &value);
-    list.expand(sql.text(", ").text(POSITION).text(" FROM "), list.syntax.select_from, Sql::unknown_slot)
+    list.expand(
+        sql.text(", ").text(POSITION).text(" FROM "),
+        list.syntax.select_from,
+        Sql::unknown_placeholder,
+    )
 }
 
 /// Where the backend returns stored rows, it returns each written one with its position.
@@ -120,7 +124,7 @@ pub(crate) fn delete<'a, M: Model<DB>, DB: Render>(backend: &DB, entries: &[Entr
     let list = List::new::<M>(backend, entries.len(), &columns, &value);
     let template = if entries[0].expected.is_some() { list.syntax.delete } else { list.syntax.delete_held };
     let mut sql = Sql::new();
-    list.expand(&mut sql, template, Sql::unknown_slot);
+    list.expand(&mut sql, template, Sql::unknown_placeholder);
     sql
 }
 
@@ -156,7 +160,7 @@ pub(crate) fn violations<'a, M: Model<DB>, DB: Render>(
         };
         sql.text(" AS ").name(name)
     });
-    list.expand(sql.text(" FROM "), list.syntax.select_from, Sql::unknown_slot)
+    list.expand(sql.text(" FROM "), list.syntax.select_from, Sql::unknown_placeholder)
         .text(") AS ")
         .name(layout.name())
         .text(" WHERE ");
@@ -239,7 +243,7 @@ impl<'v, 'a, DB: Render> List<'v, 'a, DB> {
         set: impl for<'t> Fn(&'t mut Sql<'a, DB>) -> &'t mut Sql<'a, DB>,
     ) -> &'s mut Sql<'a, DB> {
         let layout = self.layout;
-        sql.template(template, |sql, slot| match slot {
+        sql.template(template, |sql, name| match name {
             "list" => self.table(sql),
             "table" => sql.table(layout),
             "keys" => sql.key_names(layout),
@@ -248,7 +252,7 @@ impl<'v, 'a, DB: Render> List<'v, 'a, DB> {
             "pairs_by_key" => self.pairs(sql, |column| matches!(column, Source::Key(_))),
             "set" => set(sql),
             "selection" => sql.node((self.selection)()),
-            _ => sql.unknown_slot(),
+            _ => sql.unknown_placeholder(),
         })
     }
 
@@ -262,13 +266,13 @@ impl<'v, 'a, DB: Render> List<'v, 'a, DB> {
 
     /// The list as a table in `FROM`.
     fn table<'s>(&self, sql: &'s mut Sql<'a, DB>) -> &'s mut Sql<'a, DB> {
-        sql.template(self.syntax.list, |sql, slot| match slot {
+        sql.template(self.syntax.list, |sql, name| match name {
             "rows" => sql.list(self.positions(), ", ", |sql, position| self.row(sql, position)),
             "table" => sql.table(self.layout),
             "keys_as_columns" => sql.list(self.layout.keys.iter().enumerate(), ", ", |sql, (index, key)| {
                 sql.name(key.name).text(" AS column").number(index + 2)
             }),
-            _ => sql.unknown_slot(),
+            _ => sql.unknown_placeholder(),
         })
     }
 

@@ -72,7 +72,7 @@ impl<'a, DB: Render> Sql<'a, DB> {
         self.is_read
     }
 
-    /// Adds SQL of our own, and has `fill` add what each `{slot}` in it stands for.
+    /// Adds SQL of our own, and has `fill` add what each `{placeholder}` in it stands for.
     pub(crate) fn template(
         &mut self,
         template: &'static str,
@@ -81,15 +81,15 @@ impl<'a, DB: Render> Sql<'a, DB> {
         for piece in template::pieces(template) {
             match piece {
                 Piece::Text(text) => self.text(text),
-                Piece::Slot(slot) => fill(self, slot),
+                Piece::Placeholder(placeholder) => fill(self, placeholder),
             };
         }
         self
     }
 
-    /// Fails the statement, because its template has a slot that the caller does not know.
-    pub(crate) fn unknown_slot(&mut self) -> &mut Self {
-        self.node(Box::new(template::UNKNOWN_SLOT))
+    /// Fails the statement, because its template has a placeholder that the caller does not know.
+    pub(crate) fn unknown_placeholder(&mut self) -> &mut Self {
+        self.node(Box::new(template::UNKNOWN_PLACEHOLDER))
     }
 
     /// Adds SQL of our own. Never pass a value or a name here.

@@ -1,6 +1,6 @@
 //! What a backend must say so that we can build and read its SQL.
 //!
-//! The fields that are templates name their slots.
+//! The fields that are templates name their placeholders.
 
 use std::fmt::Debug;
 use std::time::Duration;
@@ -77,7 +77,7 @@ pub struct GeneratedKey {
     pub value: &'static str,
 }
 
-/// The expressions behind `add` and `take`. Their slots are `{column}`, `{sign}` and `{amount}`, and as strings
+/// The expressions behind `add` and `take`. Their placeholders are `{column}`, `{sign}` and `{amount}`, and as strings
 /// `{schema_name}`, `{table_name}` and `{column_name}`.
 pub struct Arithmetic {
     /// Appended to an integer, this makes a sum with it unable to overflow.
@@ -92,8 +92,8 @@ pub struct Arithmetic {
 
 /// The statements about many rows, each of which joins a table with a list of values.
 ///
-/// Their slots are the `{list}`, the model's `{table}`, its `{keys}` and `{stored_keys}`, the condition that `{pairs}`
-/// the rows by key and version, the one that `{pairs_by_key}`, the assignments to `{set}`, and the model's
+/// Their placeholders are the `{list}`, the model's `{table}`, its `{keys}` and `{stored_keys}`, the condition that
+/// `{pairs}` the rows by key and version, the one that `{pairs_by_key}`, the assignments to `{set}`, and the model's
 /// `{selection}`.
 pub struct Lists {
     /// A table named `diesel_lock_rows` whose `column1` is the position: `{rows}`, `{table}` and `{keys_as_columns}`.

@@ -40,7 +40,7 @@ impl Slots {
     }
 
     /// This set, or `other` if it is empty.
-    pub fn or(self, other: Self) -> Self {
+    pub fn or_if_empty(self, other: Self) -> Self {
         if self.is_empty() { other } else { self }
     }
 }

@@ -38,7 +38,7 @@ static RULES: CatalogRules = CatalogRules {
     triggers_rewrite_rows: false,
     triggers_use_own_schema: true,
     lists_keep_order: true,
-    lists_store_blanks: true,
+    list_updates_blank_nulls: true,
     versions_repeat_in_transaction: false,
 };
 

@@ -1,4 +1,4 @@
-//! Tells lock errors apart. They share the SQLSTATE `HY000`, and Diesel drops their number.
+//! Tells lock errors apart. They share the SQLSTATE `HY000`, and Diesel drops their code.
 
 use diesel::QueryResult;
 use diesel::result::{DatabaseErrorKind, Error as DieselError};
@@ -19,8 +19,9 @@ const MARIADB_STATEMENT_TIMEOUT: i32 = 1969;
 const MYSQL_STATEMENT_TIMEOUT: i32 = 3024;
 const MYSQL_NOWAIT: i32 = 3572;
 
-/// The errors that a busy service meets, as the servers word them by default. For these we need not ask for the number.
-const USUAL_MESSAGES: [(&str, i32); 5] = [
+/// The errors that a busy service meets, as the servers word them by default. For these we need not ask for the code.
+const USUAL_MESSAGES: [(&str, i32); 6] = [
+    ("Deadlock found when trying to get lock; try restarting transaction", DEADLOCK),
     ("Record has changed since last read in table", RECORD_CHANGED),
     ("Lock wait timeout exceeded; try restarting transaction", LOCK_WAIT_TIMEOUT),
     ("Query execution was interrupted (max_statement_time exceeded)", MARIADB_STATEMENT_TIMEOUT),
@@ -28,13 +29,13 @@ const USUAL_MESSAGES: [(&str, i32); 5] = [
     ("Statement aborted because lock(s) could not be acquired immediately", MYSQL_NOWAIT),
 ];
 
-/// MySQL gives an error's number to a prepared statement only by way of user variables, which pin a session in a proxy.
+/// MySQL gives an error's code to a prepared statement only by way of user variables, which pin a session in a proxy.
 /// So this is the last resort. The error can be the first condition, with notes after it, or the last, with warnings
 /// before it.
-const COPY_NUMBERS: &str = "/*M! DO 0*/ /*!80000 GET DIAGNOSTICS @diesel_lock_count = NUMBER*/; \
+const COPY_CODES: &str = "/*M! DO 0*/ /*!80000 GET DIAGNOSTICS @diesel_lock_count = NUMBER*/; \
     /*M! DO 0*/ /*!80000 GET DIAGNOSTICS CONDITION @diesel_lock_count @diesel_lock_last = MYSQL_ERRNO*/; \
     /*M! DO 0*/ /*!80000 GET DIAGNOSTICS CONDITION 1 @diesel_lock_first = MYSQL_ERRNO*/";
-const READ_NUMBERS: &str = "/*M! SHOW ERRORS*/ /*!80000 \
+const READ_CODES: &str = "/*M! SHOW ERRORS*/ /*!80000 \
     SELECT '', CAST(IF(@diesel_lock_count > 0, @diesel_lock_first, 0) AS SIGNED) UNION ALL \
     SELECT '', CAST(IF(@diesel_lock_count > 0, @diesel_lock_last, 0) AS SIGNED)*/";
 
@@ -69,8 +70,8 @@ impl Errors for InnoDb {
             let mut diagnosis = match error {
                 Error::Conflict(_) => Diagnosis { error, ended_transaction: true },
                 Error::Database(source @ DieselError::DatabaseError(DatabaseErrorKind::Unknown, _)) => {
-                    let numbers = numbers(conn, &source, context, is_mariadb).await;
-                    interpret(conn, source, &numbers, context).await
+                    let codes = error_codes(conn, &source, context, is_mariadb).await;
+                    interpret(conn, source, &codes, context).await
                 }
                 error => return Diagnosis { error, ended_transaction: false },
             };
@@ -92,57 +93,72 @@ impl Errors for InnoDb {
     }
 
     /// The async driver can lose its place.
-    fn is_in_step<'a>(&self, conn: &'a mut dyn Executor) -> Reply<'a, bool> {
+    fn is_in_sync<'a>(&self, conn: &'a mut dyn Executor) -> Reply<'a, bool> {
         Reply::of(async {
-            conn.numbered("SELECT 'in step', 1").get().await.is_ok_and(|rows| rows == [("in step".into(), 1)])
+            conn.labelled_integers("SELECT 'in sync', 1")
+                .get()
+                .await
+                .is_ok_and(|rows| rows == [("in sync".into(), 1)])
         })
     }
 }
 
-/// The numbers of the errors that the statement may have failed with.
-async fn numbers(
+/// The codes of the errors that the statement may have failed with.
+async fn error_codes(
     conn: &mut dyn Executor,
     error: &DieselError,
     context: Context,
     is_mariadb: bool,
 ) -> Vec<i32> {
     let message = error.to_string();
-    if let Some(&(_, number)) = USUAL_MESSAGES.iter().find(|(usual, _)| message.starts_with(usual)) {
-        return vec![number];
+    if let Some(&(_, code)) = USUAL_MESSAGES.iter().find(|(usual, _)| message.starts_with(usual)) {
+        return vec![code];
     }
-    let is_hidden = Mark::CodeHidden.is_on(error) || Mark::OriginUnknown.is_on(error);
-    let is_conflict = match context.closure_depth {
+    let errors = match context.closure_depth {
         // When a conflict ends the transaction under one of Diesel's savepoints, Diesel reports only that it is gone.
-        _ if has_state(error, "42000") => message.contains("diesel_savepoint_"),
-        // A closure's error needs no name. If the transaction has gone with it, it was a conflict.
-        Some(depth) if is_hidden => {
-            let probe = conn.script(&format!("ROLLBACK TO SAVEPOINT diesel_lock_{depth}")).get().await;
-            probe.is_err_and(|error| has_state(&error, "42000"))
+        _ if message.contains("diesel_savepoint_") => return vec![DEADLOCK],
+        Some(depth) if Mark::OriginUnknown.is_on(error) => {
+            let is_conflict = may_be_translated_conflict(conn, depth).await;
+            return if is_conflict { vec![DEADLOCK] } else { Vec::new() };
         }
-        _ if has_state(error, "HY000") || has_state(error, "70100") => {
-            let errors = ask_for_numbers(conn, is_mariadb).await.unwrap_or_default();
-            return errors.into_iter().map(|(_, number)| number).collect();
-        }
-        _ => false,
+        // Diesel gives MySQL's conflicts a kind of their own, except in a script, so there this is not worth a user
+        // variable.
+        _ if Mark::CodeHidden.is_on(error) => ask_mariadb(conn).await,
+        _ if !has_state(error, "HY000") && !has_state(error, "70100") => return Vec::new(),
+        _ if is_mariadb => ask_mariadb(conn).await,
+        _ => ask_either_server(conn).await,
     };
-    if is_conflict { vec![DEADLOCK] } else { Vec::new() }
+    errors.into_iter().flatten().map(|(_, code)| code).collect()
 }
 
-async fn ask_for_numbers(conn: &mut dyn Executor, is_mariadb: bool) -> QueryResult<Vec<(String, i32)>> {
-    if is_mariadb {
-        return conn.numbered("SHOW ERRORS").get().await;
+/// MySQL refuses to prepare this.
+async fn ask_mariadb(conn: &mut dyn Executor) -> QueryResult<Vec<(String, i32)>> {
+    conn.labelled_integers("SHOW ERRORS").get().await
+}
+
+async fn ask_either_server(conn: &mut dyn Executor) -> QueryResult<Vec<(String, i32)>> {
+    conn.script(COPY_CODES).get().await?;
+    conn.labelled_integers(READ_CODES).get().await
+}
+
+/// After `roll_back_unless_failed` the server no longer has the error's code. In English its message would have shown a
+/// conflict. In any other language the best sign of one is that the closure's savepoint has gone with the transaction.
+async fn may_be_translated_conflict(conn: &mut dyn Executor, depth: u32) -> bool {
+    let language = conn.labelled_integers("SELECT @@lc_messages, 0").get().await.unwrap_or_default();
+    if language.iter().all(|(language, _)| language.starts_with("en_")) {
+        return false;
     }
-    conn.script(COPY_NUMBERS).get().await?;
-    conn.numbered(READ_NUMBERS).get().await
+    let probe = conn.script(&format!("ROLLBACK TO SAVEPOINT diesel_lock_{depth}")).get().await;
+    probe.is_err_and(|error| has_state(&error, "42000"))
 }
 
 async fn interpret(
     conn: &mut dyn Executor,
     source: DieselError,
-    numbers: &[i32],
+    codes: &[i32],
     context: Context,
 ) -> Diagnosis {
-    let raised = |wanted: &[i32]| wanted.iter().any(|number| numbers.contains(number));
+    let raised = |wanted: &[i32]| wanted.iter().any(|code| codes.contains(code));
     let is_our_timeout = context.has_timeout && raised(&[MYSQL_STATEMENT_TIMEOUT, MARIADB_STATEMENT_TIMEOUT]);
     let (error, ended_transaction) = if raised(&[RECORD_CHANGED, DEADLOCK]) {
         (Error::conflict(source), true)
@@ -160,6 +176,6 @@ async fn interpret(
 
 /// If the server does not answer, the transaction is taken for lost.
 async fn rolls_back_on_timeout(conn: &mut dyn Executor) -> bool {
-    let rows = conn.numbered("SELECT '', CAST(@@innodb_rollback_on_timeout AS SIGNED)").get().await;
+    let rows = conn.labelled_integers("SELECT '', CAST(@@innodb_rollback_on_timeout AS SIGNED)").get().await;
     !matches!(rows.as_deref(), Ok([(_, 0)]))
 }

@@ -16,6 +16,6 @@ pub(super) static RULES: LockRules = LockRules {
     write_lock: None,
     timeouts: Timeouts::PerConnection,
     locks_gaps: true,
-    plain_reads_lag: true,
+    plain_reads_use_snapshot: true,
     savepoints_keep_row_locks: true,
 };

@@ -22,15 +22,16 @@ const BEGIN_UNLESS_GALERA: &str =
 const GALERA_MARK: &str = "wsrep_on";
 
 /// Without autocommit, statements after an ignored deadlock store nothing. The deadlock also takes the savepoint with
-/// it, which fails the commit. The script is refused if autocommit is off already, so that the commit will not turn it
+/// it, which fails the commit. This is refused if autocommit is off already, so that the commit will not turn it
 /// on.
-const BEGIN_CHECKED: &str =
-    "SET autocommit = IF(@@autocommit, 'OFF', 'off already'); BEGIN; SAVEPOINT diesel_lock_0";
+const SUSPEND_AUTOCOMMIT: &str = "SET autocommit = IF(@@autocommit, 'OFF', 'off already')";
+/// This is in that refusal in any language.
+const OFF_ALREADY_MARK: &str = "off already";
+const BEGIN_CHECKED: &str = "BEGIN; SAVEPOINT diesel_lock_0";
 const END_CHECKED: Ending = Ending::new(
     "RELEASE SAVEPOINT diesel_lock_0; COMMIT; SET autocommit = 1",
     "ROLLBACK; SET autocommit = 1",
 );
-const BEGIN_WITHOUT_AUTOCOMMIT: &str = "BEGIN; SAVEPOINT diesel_lock_0";
 const END_WITHOUT_AUTOCOMMIT: Ending = Ending::new("RELEASE SAVEPOINT diesel_lock_0; COMMIT", "ROLLBACK");
 
 /// The words that MySQL's own builds and its hosts put after the version number.
@@ -46,14 +47,13 @@ impl Transactions for InnoDb {
                     result => return BeginFailure::unless_ok(result, Ending::STANDARD),
                 }
             }
-            match isolated(conn, begin.isolation, BEGIN_CHECKED).await {
-                Err(error) if has_state(&error, "42000") => {}
+            // The refusal comes first, so that any other failure means that it was we who turned autocommit off.
+            let script = isolated(begin.isolation, BEGIN_CHECKED);
+            match conn.script(&format!("{SUSPEND_AUTOCOMMIT}; {script}")).get().await {
+                Err(error) if error.to_string().contains(OFF_ALREADY_MARK) => {}
                 result => return BeginFailure::unless_ok(result, END_CHECKED),
             }
-            BeginFailure::unless_ok(
-                isolated(conn, begin.isolation, BEGIN_WITHOUT_AUTOCOMMIT).await,
-                END_WITHOUT_AUTOCOMMIT,
-            )
+            BeginFailure::unless_ok(conn.script(&script).get().await, END_WITHOUT_AUTOCOMMIT)
         })
     }
 
@@ -69,7 +69,7 @@ impl Transactions for InnoDb {
         let seconds = whole_millis(limit).div_ceil(1000);
         Reply::of(async move {
             let old: Vec<_> = conn
-                .numbered(READ)
+                .labelled_integers(READ)
                 .get()
                 .await?
                 .iter()
@@ -94,19 +94,19 @@ impl Transactions for InnoDb {
     }
 }
 
-async fn isolated(conn: &mut dyn Executor, isolation: Option<Isolation>, begin: &str) -> QueryResult<()> {
+fn isolated(isolation: Option<Isolation>, begin: &str) -> String {
     match isolation {
-        Some(level) => {
-            conn.script(&format!("SET TRANSACTION ISOLATION LEVEL {}; {begin}", level.sql())).get().await
-        }
-        None => conn.script(begin).get().await,
+        Some(level) => format!("SET TRANSACTION ISOLATION LEVEL {}; {begin}", level.sql()),
+        None => begin.into(),
     }
 }
 
 async fn begin_unchecked(conn: &mut dyn Executor, isolation: Option<Isolation>) -> QueryResult<()> {
     if isolation.is_some() || !conn.is_blocking() {
-        return isolated(conn, isolation, BEGIN_UNLESS_GALERA).await;
+        return conn.script(&isolated(isolation, BEGIN_UNLESS_GALERA)).get().await;
     }
+    // The statement cache is the only memory that a connection has for us. If `begin_by_chaining` has worked on this
+    // connection before, the statement that it prepared runs here, whatever SQL we pass.
     match conn.prepared_begin(BEGIN_UNLESS_GALERA).get().await {
         // This is how MySQL says that it cannot prepare BEGIN.
         Err(error) if has_state(&error, "HY000") && !error.to_string().contains(GALERA_MARK) => {}
@@ -133,7 +133,7 @@ async fn begin_by_chaining(conn: &mut dyn Executor) -> QueryResult<bool> {
 
 /// Whether the server is MySQL itself, and does not merely speak its protocol.
 async fn is_mysql(conn: &mut dyn Executor) -> bool {
-    let versions = conn.numbered("SELECT CONCAT(@@innodb_version, ' ', @@version), 0").get().await;
+    let versions = conn.labelled_integers("SELECT CONCAT(@@innodb_version, ' ', @@version), 0").get().await;
     versions.unwrap_or_default().first().is_some_and(|(versions, _)| is_mysql_version(versions))
 }
 

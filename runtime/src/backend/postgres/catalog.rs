@@ -58,7 +58,7 @@ static RULES: CatalogRules = CatalogRules {
     triggers_rewrite_rows: false,
     triggers_use_own_schema: false,
     lists_keep_order: true,
-    lists_store_blanks: false,
+    list_updates_blank_nulls: false,
     versions_repeat_in_transaction: true,
 };
 

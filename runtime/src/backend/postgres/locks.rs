@@ -15,6 +15,6 @@ pub(super) static RULES: LockRules = LockRules {
     write_lock: None,
     timeouts: Timeouts::PerTransaction,
     locks_gaps: false,
-    plain_reads_lag: false,
+    plain_reads_use_snapshot: false,
     savepoints_keep_row_locks: false,
 };

@@ -31,7 +31,7 @@ static RULES: CatalogRules = CatalogRules {
     triggers_rewrite_rows: true,
     triggers_use_own_schema: true,
     lists_keep_order: false,
-    lists_store_blanks: false,
+    list_updates_blank_nulls: false,
     versions_repeat_in_transaction: false,
 };
 

@@ -26,7 +26,7 @@ impl Errors for Sqlite {
 
     /// If the transaction has read something, the holder of the write lock either outdates its snapshot or waits for
     /// its read to end. SQLite refuses a checkpoint inside just such a transaction, in every journal mode.
-    fn waits_in_vain<'a>(&self, conn: &'a mut dyn Executor) -> Reply<'a, bool> {
+    fn can_never_get_lock<'a>(&self, conn: &'a mut dyn Executor) -> Reply<'a, bool> {
         Reply::of(async {
             let checkpoint = conn.script("PRAGMA wal_checkpoint(NOOP)").get().await;
             checkpoint.is_err_and(|error| has_message(&error, TABLE_LOCKED))

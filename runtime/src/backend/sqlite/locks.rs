@@ -8,6 +8,6 @@ pub(super) static RULES: LockRules = LockRules {
     // The user's `busy_timeout` is theirs, so we leave it alone.
     timeouts: Timeouts::Polled,
     locks_gaps: false,
-    plain_reads_lag: false,
+    plain_reads_use_snapshot: false,
     savepoints_keep_row_locks: false,
 };

@@ -8,7 +8,7 @@ mod checks;
 mod rows;
 mod write;
 
-use self::rows::Slot;
+use self::rows::RowState;
 use super::cached_rules::CachedRules;
 use super::inserts::Inserts;
 use super::job::{Answer, Job, Obstacle, Writes};
@@ -62,8 +62,8 @@ impl<E: Into<Error>> From<E> for Stop {
 
 /// One key of the round.
 struct Row<M> {
-    slot: Slot<M>,
-    /// The round's `generation` when the slot was read.
+    state: RowState<M>,
+    /// The round's `generation` when the state was read.
     generation: usize,
     /// Its place among the pending writes.
     pending: Option<usize>,
@@ -120,10 +120,12 @@ pub(super) async fn run<M: Model<D::Backend, Id: Ord> + Clone, D: Driver>(
     let mut ids: Vec<_> = jobs.iter().map(|job| job.id.clone()).collect();
     ids.sort_unstable();
     ids.dedup();
-    let slots = rows::lock::<M, D>(session, &ids, waiting.queue_time().is_some()).await?;
+    let states = rows::lock::<M, D>(session, &ids, waiting.queue_time().is_some()).await?;
     cache.refresh(session, jobs.len() > 1 || waiting != WaitPolicy::Brief).await?;
-    let rows =
-        slots.into_iter().map(|slot| Row { slot, generation: 0, pending: None, is_written: false }).collect();
+    let rows = states
+        .into_iter()
+        .map(|state| Row { state, generation: 0, pending: None, is_written: false })
+        .collect();
     let (pending, inserts) = (Vec::new(), Inserts::new());
     let mut round = Round {
         session,
@@ -153,11 +155,11 @@ impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
             self.pending[pending].is_assumed = true;
         }
         let failed = |error| Outcome::Answer(Answer::Failed(error));
-        let outcome = match &self.rows[index].slot {
+        let outcome = match &self.rows[index].state {
             _ if self.is_closed => Outcome::Later,
-            Slot::Blocked => Outcome::Waits(Obstacle::Row),
-            Slot::Missing | Slot::Alias(_) => failed(Error::not_found(M::LAYOUT.name())),
-            Slot::Held(row) => {
+            RowState::Blocked => Outcome::Waits(Obstacle::Row),
+            RowState::Missing | RowState::Alias(_) => failed(Error::not_found(M::LAYOUT.name())),
+            RowState::Held(row) => {
                 let (protected, mut edited, mut inserts) = (Protected::of(row), row.clone(), Inserts::new());
                 let accepted = job.call.run(&mut edited, &mut inserts);
                 let fields =
@@ -184,9 +186,9 @@ impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
         let mut index = self.ids.partition_point(|other| other < id);
         while !self.is_closed {
             let row = &self.rows[index];
-            match (&row.slot, row.pending.map(|pending| &self.pending[pending])) {
-                (&Slot::Alias(first), _) => index = first,
-                (Slot::Held(_) | Slot::Missing, _) if row.generation < self.generation => {
+            match (&row.state, row.pending.map(|pending| &self.pending[pending])) {
+                (&RowState::Alias(first), _) => index = first,
+                (RowState::Held(_) | RowState::Missing, _) if row.generation < self.generation => {
                     self.read_again(index).await?
                 }
                 (_, Some(Pending { barrier: Some(barrier), .. })) => {
@@ -205,14 +207,14 @@ impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
 
     async fn read_again(&mut self, index: usize) -> Result<(), Stop> {
         let id = std::slice::from_ref(&self.ids[index]);
-        let mut slot =
+        let mut state =
             rows::lock::<M, D>(self.session, id, self.waiting.queue_time().is_some()).await?.swap_remove(0);
-        if let (Slot::Missing, Slot::Held(new)) = (&self.rows[index].slot, &slot) {
+        if let (RowState::Missing, RowState::Held(new)) = (&self.rows[index].state, &state) {
             let is_same =
-                |row: &Row<M>| matches!(&row.slot, Slot::Held(held) if M::id_of(held) == M::id_of(new));
-            slot = self.rows.iter().position(is_same).map_or(slot, Slot::Alias);
+                |row: &Row<M>| matches!(&row.state, RowState::Held(held) if M::id_of(held) == M::id_of(new));
+            state = self.rows.iter().position(is_same).map_or(state, RowState::Alias);
         }
-        (self.rows[index].slot, self.rows[index].generation) = (slot, self.generation);
+        (self.rows[index].state, self.rows[index].generation) = (state, self.generation);
         Ok(())
     }
 
@@ -288,7 +290,7 @@ impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
         barrier: Option<Barrier>,
     ) {
         let (job, row) = (self.outcomes.len(), &mut self.rows[index]);
-        let Slot::Held(held) = &mut row.slot else { return };
+        let RowState::Held(held) = &mut row.state else { return };
         fields.iter().for_each(|&field| M::swap_field(held, &mut edited, field));
         next.store_in(held);
         if let Some(version) = next.get(0).filter(|_| barrier.is_none()) {

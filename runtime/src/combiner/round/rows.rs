@@ -10,33 +10,33 @@ use crate::session::Session;
 use crate::sql::list::chunk_rows;
 use crate::types::error::Error;
 
-pub(super) enum Slot<M> {
+pub(super) enum RowState<M> {
     Missing,
     /// Someone else has locked the row.
     Blocked,
-    /// A key that names the same row as the slot with this index, as a collation can make it.
+    /// A key that names the same row as the key with this index, as a collation can make it.
     Alias(usize),
     /// The row as the next closure must see it.
     Held(M),
 }
 
-/// Gives a slot for each key. Unless it `waits`, rows that are locked elsewhere are passed over.
+/// Gives the state of each key's row. Unless it `waits`, rows that are locked elsewhere are passed over.
 pub(super) async fn lock<M: Model<D::Backend>, D: Driver>(
     session: &mut Session<D>,
     ids: &[M::Id],
     waits: bool,
-) -> Result<Vec<Slot<M>>, Error> {
+) -> Result<Vec<RowState<M>>, Error> {
     let ids: Vec<_> = ids.iter().collect();
     let rows =
         read::locked_list::<M, D>(session, &ids, Locking { skip_locked: !waits, ..Locking::FOR_WRITE })
             .await?;
-    let (mut slots, mut absent, mut first_slots) = (Vec::new(), Vec::new(), HashMap::new());
+    let (mut states, mut absent, mut first_keys) = (Vec::new(), Vec::new(), HashMap::new());
     for (index, row) in rows.into_iter().enumerate() {
         absent.extend(row.is_none().then_some(index));
-        slots.push(match row.map(|row| (*first_slots.entry(M::id_of(&row)).or_insert(index), row)) {
-            Some((first, row)) if first == index => Slot::Held(row),
-            Some((first, _)) => Slot::Alias(first),
-            None => Slot::Missing,
+        states.push(match row.map(|row| (*first_keys.entry(M::id_of(&row)).or_insert(index), row)) {
+            Some((first, row)) if first == index => RowState::Held(row),
+            Some((first, _)) => RowState::Alias(first),
+            None => RowState::Missing,
         });
     }
     // A row that the locking read has skipped is absent too, and only a plain read can tell it from a missing one.
@@ -44,9 +44,9 @@ pub(super) async fn lock<M: Model<D::Backend>, D: Driver>(
         for chunk in absent.chunks(chunk_rows(session.backend, M::LAYOUT.keys.len())) {
             let ids: Vec<_> = chunk.iter().map(|&index| ids[index]).collect();
             for (_, position) in read::plain::<M, D>(session, Which::each(&ids)).await? {
-                slots[chunk[position]] = Slot::Blocked;
+                states[chunk[position]] = RowState::Blocked;
             }
         }
     }
-    Ok(slots)
+    Ok(states)
 }

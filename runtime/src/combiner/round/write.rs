@@ -2,7 +2,7 @@
 
 use super::{Pending, Round};
 
-use super::rows::Slot;
+use super::rows::RowState;
 use super::{Outcome, Stop};
 use crate::backend::locks::Timeouts;
 use crate::combiner::job::{Answer, Obstacle};
@@ -90,7 +90,7 @@ impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
         self.write_inserts().await?;
         let stored = after_own_writes(self.session, &before, fields).await?;
         let next = M::LAYOUT.next_of_all(&Tag::of(&stored));
-        self.rows[index].slot = Slot::Held(stored);
+        self.rows[index].state = RowState::Held(stored);
         Ok(next?)
     }
 
@@ -170,7 +170,7 @@ impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
         let is_unchanged =
             |row: &M| !pending.is_assumed || changed_fields(self.session.backend, row, &stored).is_empty();
         let is_as_expected = !M::LAYOUT.computed
-            && matches!(&self.rows[pending.row].slot, Slot::Held(row) if is_unchanged(row));
+            && matches!(&self.rows[pending.row].state, RowState::Held(row) if is_unchanged(row));
         for &job in pending.folded.iter().chain(&pending.readers).filter(|_| !is_as_expected) {
             if let Outcome::Answer(Answer::Saved(row)) = &mut self.outcomes[job] {
                 let mut own = std::mem::replace(row, stored.clone());
@@ -179,7 +179,7 @@ impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
             }
         }
         self.outcomes[pending.last] = Outcome::Answer(Answer::Saved(stored.clone()));
-        self.rows[pending.row].slot = Slot::Held(stored);
+        self.rows[pending.row].state = RowState::Held(stored);
     }
 }
 

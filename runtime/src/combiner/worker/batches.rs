@@ -129,8 +129,9 @@ impl<M: Versioned, DB> Batches<M, DB> {
         self.batches.push(batch);
         if was_slow {
             // The jobs that have met a lock before could each take this long again.
-            self.blocked
-                .extend(self.batches.iter_mut().flat_map(|batch| batch.extract_if(.., |job| job.stalls())));
+            self.blocked.extend(
+                self.batches.iter_mut().flat_map(|batch| batch.extract_if(.., |job| job.has_blocked_write())),
+            );
         }
         self.set_aside(culprit, Obstacle::Write);
     }

@@ -34,8 +34,8 @@ impl BlockedJobs {
         store: &mut impl Store<M, DB>,
         jobs: &mut Vec<Job<M, DB>>,
     ) -> bool {
-        let (start, stalled) = (Instant::now(), jobs.iter().filter(|job| job.stalls()).count());
-        let first = jobs.iter().position(Job::stalls);
+        let (start, stalled) = (Instant::now(), jobs.iter().filter(|job| job.has_blocked_write()).count());
+        let first = jobs.iter().position(Job::has_blocked_write);
         if let Some(index) = first.filter(|_| start >= self.next_try) {
             // If it fails it goes to the end, so that all have their turn.
             let job = jobs.remove(index);
@@ -47,8 +47,8 @@ impl BlockedJobs {
             return false;
         }
         // The lock that one job has got past may be the one for which the others wait.
-        if jobs.iter().filter(|job| job.stalls()).count() < stalled {
-            let mut freed: Vec<_> = jobs.extract_if(.., |job| job.stalls()).collect();
+        if jobs.iter().filter(|job| job.has_blocked_write()).count() < stalled {
+            let mut freed: Vec<_> = jobs.extract_if(.., |job| job.has_blocked_write()).collect();
             freed.sort_by_key(|job| job.arrived);
             jobs.extend(commit_all(store, freed, WaitPolicy::Never).await);
         }
@@ -74,9 +74,9 @@ impl BlockedJobs {
             .clamp(SHORTEST_WAIT, LONGEST_WAIT);
         // The time is part of the statement, so only powers of two are used and few statements are prepared.
         let wait = Duration::from_millis(1 << wait.as_millis().ilog2());
-        let row = match jobs[index].stalls() {
+        let row = match jobs[index].has_blocked_write() {
             true => vec![jobs.remove(index)],
-            false => jobs.extract_if(.., |job| job.id == id && !job.stalls()).collect(),
+            false => jobs.extract_if(.., |job| job.id == id && !job.has_blocked_write()).collect(),
         };
         jobs.extend(commit_all(store, row, WaitPolicy::Queue(wait)).await);
         self.next_wait = Instant::now() + 9 * wait.max(start.elapsed());

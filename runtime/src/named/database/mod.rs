@@ -51,12 +51,12 @@ impl Statement {
 
     fn build<DB: Backend>(&self, backend: &DB) -> Sql<'_, DB> {
         let mut sql = if self.is_select() { Sql::read() } else { Sql::new() };
-        sql.template(self.sql, |sql, slot| match slot {
+        sql.template(self.sql, |sql, name| match name {
             "name" => sql.node(DB::bind_text(self.name.clone())),
             "id" => sql.node(DB::bind_text(self.id.clone())),
             "number" => sql.node(DB::bind_integer(self.number)),
             "now" => sql.text(backend.dialect().named_locks().now),
-            _ => sql.unknown_slot(),
+            _ => sql.unknown_placeholder(),
         });
         sql
     }

@@ -58,7 +58,7 @@ async fn lock<D: Driver>(session: &mut Session<D>, name: &str) -> Result<(), Err
         }
     };
     match result {
-        Err(Error::LockUnavailable(_)) if session.survived() => Err(Error::Busy),
+        Err(Error::LockUnavailable(_)) if session.transaction_survived() => Err(Error::Busy),
         result => result,
     }
 }

@@ -17,8 +17,8 @@ const LONGEST_LISTEN: Duration = Duration::from_secs(2);
 
 /// Keeps leases in the table `diesel_lock_leases`, by the database's clock.
 ///
-/// On PostgreSQL, waiters are woken by `NOTIFY` if the pool is async or the feature `named-libpq` is on. Elsewhere
-/// they poll.
+/// On PostgreSQL, waiters are woken by `NOTIFY` if the pool holds `AsyncPgConnection`, or `PgConnection` with the
+/// feature `named-libpq` on. Elsewhere they poll.
 pub struct Table {
     database: Arc<dyn Database>,
     notifier: Notifier,

@@ -135,7 +135,7 @@ impl<'a> Reader<'a> {
     fn may_store_a_blank(&self, trigger: &Trigger) -> bool {
         let all = tokens(&trigger.body, self.lexical);
         let assigned = all.windows(4).filter(|words| words[0].is("NEW") && words[3].is_any(&["=", ":"]));
-        self.facts.lists_store_blanks
+        self.facts.list_updates_blank_nulls
             && assigned.flat_map(|words| self.named(&words[2..3])).any(|column| !column.nullable)
     }
 

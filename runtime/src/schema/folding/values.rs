@@ -115,7 +115,7 @@ mod tests {
                 nullable: false,
                 invisible: false,
                 computed: false,
-                fresh: false,
+                never_repeats: false,
             };
             let storage = Storage::of(true, field, &column);
             let is_kept =

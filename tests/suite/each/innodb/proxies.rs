@@ -1,6 +1,6 @@
 //! Proxies and compatible servers, which pin a session or accept a statement without doing it.
 
-use diesel_lock::{Combiner, Policy};
+use diesel_lock::{Combiner, Isolation, Policy};
 use diesel_lock_tests::Relay;
 
 use super::*;
@@ -35,6 +35,9 @@ async fn transactions_timeouts_and_refusals_set_no_user_variable() {
         Err::<(), _>(Wrapping::Other(anyhow::anyhow!("sold out")))
     });
     assert_eq!(work.await.unwrap_err().to_string(), "sold out");
+    let hidden =
+        diesel_lock::transaction_async(conn, async |conn| Ok(conn.batch_execute("DO nothing()").await?));
+    assert_matches!(hidden.await, Err(ShopError::Diesel(_)));
     assert_eq!(user_variables(conn).await, "0");
     conn.batch_execute("SET @own = 1").await.unwrap();
     assert_eq!(user_variables(conn).await, "1");
@@ -67,6 +70,11 @@ async fn a_transaction_leaves_autocommit_as_it_was() {
         }
     }
     assert_eq!(order_ids(&mut connect(&db.url).await).await, [1, 2]);
+    // The read opens a transaction, in which an isolation level cannot be set.
+    conn.batch_execute("SET autocommit = 0; SELECT * FROM item").await.unwrap();
+    let refused = Policy::new().isolation(Isolation::Serializable).transaction_async(conn, async |_| Ok(()));
+    assert_matches!(refused.await, Err(Error::Database(_)));
+    assert_eq!(ask(conn, "@@autocommit + 0").await, "0");
 }
 
 /// Makes three locking changes through a relay, and asserts that each held its row.

@@ -43,3 +43,32 @@ async fn an_ignored_full_lock_table_fails_the_callers_transaction() {
     assert!(result.await.is_err());
     assert_eq!(order_ids(&mut connect(&db.url).await).await, [0; 0]);
 }
+
+#[scenario]
+async fn a_procedure_that_rolls_back_and_refuses_is_no_conflict_behind_a_transparent_error() {
+    #[derive(Debug, thiserror::Error)]
+    enum Wrapping {
+        #[error(transparent)]
+        Lock(#[from] Error),
+        #[error(transparent)]
+        Diesel(diesel::result::Error),
+        #[error(transparent)]
+        Other(anyhow::Error),
+    }
+    let db = shop(1, 0);
+    db.run(
+        "CREATE PROCEDURE sell() BEGIN ROLLBACK; SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'sold out'; END",
+    );
+    let (conn, runs) = (&mut connect(&db.url).await, &AtomicUsize::new(0));
+    for (language, in_anyhow) in [("en_US", false), ("en_US", true), ("de_DE", false)] {
+        conn.batch_execute(&format!("SET lc_messages = '{language}'")).await.unwrap();
+        let work = diesel_lock::transaction_async(conn, async move |conn| {
+            runs.fetch_add(1, SeqCst);
+            let refused = conn.batch_execute("CALL sell()").await;
+            refused.map_err(
+                |error| if in_anyhow { Wrapping::Other(error.into()) } else { Wrapping::Diesel(error) },
+            )
+        });
+        assert_eq!((work.await.unwrap_err().to_string(), runs.swap(0, SeqCst)), ("sold out".into(), 1));
+    }
+}
