@@ -9,8 +9,8 @@ outside=$(mktemp -d)
 trap 'rm -rf "$outside"' EXIT
 
 rm -f "$CARGO_TARGET_DIR"/package/*.crate
-# With the features of the example, so that Diesel is built only once.
-cargo package -q --allow-dirty -p diesel-lock-macros -p diesel-lock --features diesel-lock/sqlite
+# The example below builds both packages. Cargo's own check would reuse an earlier build of the macros at this version.
+cargo package -q --allow-dirty --no-verify -p diesel-lock-macros -p diesel-lock
 for crate in "$CARGO_TARGET_DIR"/package/*.crate; do tar -xzmf "$crate" -C "$outside"; done
 packages=("$outside"/diesel-lock-[0-9]* "$outside"/diesel-lock-macros-*)
 for package in "${packages[@]}"; do ls "$package"/{LICENSE-MIT,LICENSE-APACHE,README.md} >/dev/null; done
