@@ -149,15 +149,18 @@ impl Layout {
 
     /// The next value of each version in both `tag` and `slots`, unless the database advances it.
     pub(crate) fn next(&self, tag: &Tag, slots: Slots) -> Result<Tag, Error> {
-        let next = self.versions.iter().enumerate().map(|(slot, version)| {
-            let next = match (tag.get(slot).filter(|_| slots.contains(slot)), version.advance) {
-                (None, _) | (_, Advance::ByDatabase) => return Ok(None),
-                (Some(number), Advance::ByOne { max }) => (number < max).then(|| number + 1),
-                (Some(number), Advance::With(next)) => next(number).filter(|&next| (version.holds)(next)),
-            };
-            next.map(Some).ok_or_else(|| self.overflow())
-        });
-        next.collect::<Result<Vec<_>, _>>().map(Tag::new)
+        let mut next = Vec::with_capacity(self.versions.len());
+        for (slot, version) in self.versions.iter().enumerate() {
+            next.push(match (tag.get(slot).filter(|_| slots.contains(slot)), version.advance) {
+                (None, _) | (_, Advance::ByDatabase) => None,
+                (Some(number), Advance::ByOne { max }) if number < max => Some(number + 1),
+                (Some(_), Advance::ByOne { .. }) => return Err(self.overflow()),
+                (Some(number), Advance::With(after)) => {
+                    Some(after(number).filter(|&next| (version.holds)(next)).ok_or_else(|| self.overflow())?)
+                }
+            });
+        }
+        Ok(Tag::new(next))
     }
 
     /// The next value of every version in `tag`, unless the database advances it.

@@ -266,6 +266,8 @@ impl<'v, 'a, DB: Render> List<'v, 'a, DB> {
 
     /// The list as a table in `FROM`.
     fn table<'s>(&self, sql: &'s mut Sql<'a, DB>) -> &'s mut Sql<'a, DB> {
+        // Each row has four parts of its own, and two for each value.
+        sql.parts.reserve(self.positions().len() * (4 + 2 * self.columns.len()) + 64);
         sql.template(self.syntax.list, |sql, name| match name {
             "rows" => sql.list(self.positions(), ", ", |sql, position| self.row(sql, position)),
             "table" => sql.table(self.layout),

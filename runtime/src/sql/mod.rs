@@ -137,7 +137,7 @@ impl<'a, DB: Render> Sql<'a, DB> {
         mut add: impl FnMut(&mut Self, T) -> &mut Self,
     ) -> &mut Self {
         for (index, item) in items.into_iter().enumerate() {
-            add(if index == 0 { self } else { self.text(separator) }, item);
+            add(if index == 0 || separator.is_empty() { self } else { self.text(separator) }, item);
         }
         self
     }
