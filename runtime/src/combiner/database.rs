@@ -21,7 +21,7 @@ use crate::session::{Session, retried};
 use crate::types::error::Error;
 use crate::types::observe;
 use crate::types::reply::Reply;
-use crate::types::settings::{Settings, whole_millis};
+use crate::types::settings::{Settings, whole_seconds};
 
 /// How long a busy worker keeps its connection before it lets the pool have it for a moment.
 const LEASE: Duration = Duration::from_millis(100);
@@ -49,9 +49,8 @@ impl<M: Versioned, P: Pool> Database<M, P> {
     /// No statement may wait for long: its lock could belong to a caller who is waiting for the worker. Where timeouts
     /// are per connection, the limit is set here for many rounds.
     async fn borrow(&mut self, limit: Duration, time_left: Duration) -> Result<Lease<P::Driver>, Error> {
-        let seconds = |limit: Duration| whole_millis(limit).div_ceil(1000);
         let fits = |lease: &mut Lease<_>| {
-            lease.limit.as_ref().is_none_or(|(set, _)| seconds(*set) == seconds(limit))
+            lease.limit.as_ref().is_none_or(|(set, _)| whole_seconds(*set) == whole_seconds(limit))
         };
         if let Some(lease) = self.lease.take_if(fits) {
             return Ok(lease);

@@ -75,7 +75,7 @@ impl<D: Driver> Session<D> {
     }
 
     /// Rolling back the outermost frame makes a broken connection usable again, unless a cancelled call has left it out
-    /// of step with its server.
+    /// of sync with its server.
     async fn recover_broken_connection(&mut self, frame: &Frame, ending: &Ending) {
         if frame.depth > 0 {
             return self.abandon().await;

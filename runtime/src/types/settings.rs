@@ -62,3 +62,8 @@ impl Settings {
 pub(crate) fn whole_millis(duration: Duration) -> u128 {
     duration.as_nanos().div_ceil(1_000_000).clamp(1, i32::MAX.unsigned_abs().into())
 }
+
+/// Rounds up in the same way, for servers that count a limit in seconds.
+pub(crate) fn whole_seconds(duration: Duration) -> u128 {
+    whole_millis(duration).div_ceil(1000)
+}

@@ -11,7 +11,7 @@ use crate::backend::errors::has_state;
 use crate::backend::executor::Executor;
 use crate::backend::transactions::{Begin, BeginFailure, Ending, Transactions};
 use crate::types::reply::Reply;
-use crate::types::settings::{Isolation, whole_millis};
+use crate::types::settings::{Isolation, whole_seconds};
 
 /// A Galera node refuses this, at no cost to other servers. If Galera rolls a transaction back while a statement is
 /// being prepared, it tells nobody: the rest autocommits, and COMMIT succeeds. So there every transaction must be
@@ -66,7 +66,7 @@ impl Transactions for InnoDb {
         const READ: &str = "SELECT 'innodb_lock_wait_timeout', CAST(@@innodb_lock_wait_timeout AS SIGNED) \
             UNION ALL SELECT 'lock_wait_timeout', CAST(@@lock_wait_timeout AS SIGNED)";
         // It is never zero: MySQL takes that for one second, and on MariaDB it makes SKIP LOCKED fail.
-        let seconds = whole_millis(limit).div_ceil(1000);
+        let seconds = whole_seconds(limit);
         Reply::of(async move {
             let old: Vec<_> = conn
                 .labelled_integers(READ)
