@@ -21,6 +21,7 @@ pub struct Diesel {
     pub skip_update: Option<Ident>,
     pub skip_insertion: bool,
     pub select_expression: Option<Ident>,
+    pub base_query: Option<Expr>,
 }
 
 impl Diesel {
@@ -73,12 +74,12 @@ impl Diesel {
             "embed" => self.embed = Some(key),
             "skip_update" => self.skip_update = Some(key),
             "skip_insertion" => self.skip_insertion = true,
+            "base_query" => self.base_query = Some(value(input)?),
             // These values can hold bare commas, so they are parsed even where we drop them.
             "select_expression" => {
                 value::<Expr>(input)?;
                 self.select_expression = Some(key);
             }
-            "base_query" => drop(value::<Expr>(input)?),
             "sql_type" | "select_expression_type" | "base_query_type" => {
                 value::<Type>(input)?;
             }

@@ -1,6 +1,7 @@
 //! The derives behind `diesel-lock`. Depend on that crate, which re-exports and documents them.
 
 mod attr;
+mod base_query;
 mod connection;
 mod diesel_attr;
 mod expand;

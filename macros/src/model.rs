@@ -2,7 +2,7 @@
 
 use proc_macro2::Span;
 use syn::ext::IdentExt;
-use syn::{Attribute, Data, DeriveInput, Ident, Member, Path, Type};
+use syn::{Attribute, Data, DeriveInput, Expr, Ident, Member, Path, Type};
 
 use crate::Errors;
 use crate::attr::{Mark, Options};
@@ -55,6 +55,16 @@ impl<'a> Model<'a> {
             name.extend(letter.to_lowercase());
         }
         Ident::new_raw(&(name + "s"), self.input.ident.span()).into()
+    }
+
+    /// The `base_query` without its order.
+    pub fn base_query(&self) -> Option<Expr> {
+        self.diesel.base_query.as_ref().map(crate::base_query::unordered)
+    }
+
+    /// Whether the `base_query` is more than the table itself.
+    pub fn hides_rows(&self) -> bool {
+        self.base_query().is_some_and(|query| !matches!(query, Expr::Path(_)))
     }
 
     pub fn key_columns(&self) -> Vec<Ident> {

@@ -10,6 +10,7 @@ const MAX_VERSIONS: usize = 64;
 
 pub fn check(model: &Model, errors: &mut Errors) {
     one_table(model, errors);
+    base_query_only_filters(model, errors);
     fields_name_their_columns(model, errors);
     // Without columns the remaining rules would repeat that mistake in other words.
     if !errors.0.is_empty() {
@@ -31,6 +32,18 @@ pub fn check(model: &Model, errors: &mut Errors) {
 fn one_table(model: &Model, errors: &mut Errors) {
     if let Some(second) = model.diesel.table_names.get(1) {
         errors.at(second, "a versioned model belongs to one table; remove this `table_name`");
+    }
+}
+
+fn base_query_only_filters(model: &Model, errors: &mut Errors) {
+    if let Some(method) = model.base_query().as_ref().and_then(crate::base_query::unsupported) {
+        errors.at(
+            method,
+            format!(
+                "a write cannot be limited to a `base_query` with `{method}`; use only `filter` and `order`. For \
+                 a condition on another table, filter by `exists(..)` or `eq_any(..)`"
+            ),
+        );
     }
 }
 

@@ -139,10 +139,11 @@ pub mod prelude {
 /// What generated code names. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
-    pub use diesel::Column;
+    pub use diesel::{Column, HasQuery};
 
     pub use crate::backend::values::InsertsRows;
     pub use crate::backend::{Backend, Detect, Dialect};
+    pub use crate::model::base_query::{BaseQuery, Unordered, filters_only};
     pub use crate::model::layout::{DataField, KeyColumn, Layout, TableName, VersionColumn};
     pub use crate::model::probe::{Probe, ProbeDefaults, Shown};
     pub use crate::model::values::{Binds, Clause, Node, Values, absent, store};

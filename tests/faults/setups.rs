@@ -106,7 +106,7 @@ fn postgres(base: &Setup) -> Result<()> {
 }
 
 fn mysql(base: &Setup) -> Result<()> {
-    let mut server = Server::mysql()?;
+    let mut server = Server::mysql("mysql")?;
     base.on("MySQL", [Mysql.url(&server) + OVER_TCP]).run(|| server.crash())
 }
 
@@ -157,7 +157,7 @@ fn galera(base: &Setup) -> Result<()> {
 }
 
 fn newest(base: &Setup) -> Result<()> {
-    let mut server = Server::newest_postgres()?;
+    let mut server = Server::postgres_from("postgres")?;
     suite("postgres", &[(Postgres.variable(), Postgres.url(&server))])?;
     let name = format!("PostgreSQL {}", server.psql("SHOW server_version")?);
     base.on(&name, [Postgres.url(&server)]).run(|| server.crash())

@@ -23,6 +23,7 @@ struct State {
     /// For the replies to the next commits.
     mishaps: Mutex<Vec<Mishap>>,
     rewrites: Mutex<Vec<Rewrite>>,
+    counts_only_changed_rows: AtomicBool,
 }
 
 struct Rewrite {
@@ -91,6 +92,11 @@ impl Relay {
         });
     }
 
+    /// Clears the flag `CLIENT_FOUND_ROWS` when a client of MySQL connects.
+    pub fn count_only_changed_rows(&self) {
+        self.state.counts_only_changed_rows.store(true, SeqCst);
+    }
+
     /// In how many requests a text has been replaced.
     pub fn rewritten(&self, from: &str) -> usize {
         self.state.rewrites.lock().unwrap().iter().filter(|it| it.from == from).map(|it| it.count).sum()
@@ -122,7 +128,12 @@ fn serve(client: TcpStream, server: TcpStream, delay: Duration, state: Arc<State
     let seen = commits.clone();
     let (requests, mut to_server, shared) = (client.try_clone()?, server.try_clone()?, state.clone());
     std::thread::spawn(move || {
+        let mut is_first = true;
         pump(requests, |bytes| {
+            // The client's flags follow the header of its first packet.
+            if std::mem::take(&mut is_first) && shared.counts_only_changed_rows.load(SeqCst) {
+                bytes[4] &= !2;
+            }
             let commits = seen.lock().unwrap().is_in(bytes);
             let _ = asking.send(commits.then(|| shared.mishaps.lock().unwrap().pop()).flatten());
             shared.rewrites.lock().unwrap().iter_mut().for_each(|rewrite| rewrite.apply(bytes));
@@ -180,7 +191,7 @@ impl Commits {
             // This has no reply, so the next request can arrive with it.
             [5, 0, 0, 0, CLOSE, _, _, _, _, next @ ..] => self.is_in(next),
             [_, _, _, 0, PREPARE, text @ ..] => {
-                self.preparing = text == b"COMMIT";
+                self.preparing = text == b"COMMIT" || text == b"SET autocommit = ON";
                 false
             }
             [_, _, _, 0, EXECUTE, rest @ ..] => {

@@ -12,6 +12,7 @@ mod models;
 #[cfg(feature = "servers")]
 mod multi_connection;
 mod tags;
+mod zoo;
 
 macro_rules! each {
     ($kind:ident, $flavor:ident) => {

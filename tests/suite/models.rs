@@ -33,6 +33,8 @@ table! {
     }
 }
 
+allow_tables_to_appear_in_same_query!(item, orders);
+
 #[derive(Debug, Clone, PartialEq, Queryable, Selectable, Identifiable, Insertable, Versioned)]
 #[diesel(table_name = item, treat_none_as_default_value = false)]
 pub struct Item {

@@ -36,7 +36,9 @@ pub fn binds(model: &Model) -> TokenStream {
             quote!(#slot => #kind::from_number(__number).map_or_else(__lock::absent, |__version| #node),)
         })
         .collect();
+    let base_query = model.base_query().map(|query| binder.base_query(&query));
     let body = quote! {
+        #base_query
         fn key_value(__id: &Self::Id, __index: ::core::primitive::usize) -> __lock::Node<'_, __DB> {
             match __index { #(#key_arms)* _ => __lock::absent() }
         }
@@ -56,6 +58,20 @@ pub fn binds(model: &Model) -> TokenStream {
 }
 
 impl Binder<'_> {
+    fn base_query(&mut self, query: &syn::Expr) -> TokenStream {
+        let table = self.model.table();
+        let body = if self.model.hides_rows() {
+            // The type of an expression has no name, but Diesel's derive has worked it out.
+            let ty = quote!(<<Self as __lock::HasQuery<__DB>>::BaseQuery as __lock::Unordered>::Query);
+            self.bounds.push(quote!(#ty: __lock::BaseQuery<#table::table, __DB>));
+            let query = quote_spanned!(query.span()=> __lock::filters_only::<#table::table, _>(#query));
+            quote!(<#ty as __lock::BaseQuery<#table::table, __DB>>::where_clause(#query))
+        } else {
+            quote!(let _: #table::table = #query; __lock::absent())
+        };
+        quote!(fn base_query() -> __lock::Node<'static, __DB> { #body })
+    }
+
     fn data(&mut self, field: &Field) -> TokenStream {
         let (member, ty) = (&field.member, &field.syntax.ty);
         if field.diesel.embed.is_some() {

@@ -24,6 +24,7 @@ pub fn layout(model: &Model) -> TokenStream {
             __lock::VersionColumn {
                 name: #name,
                 advance: #kind::ADVANCE,
+                is_time: #kind::IS_TIME,
                 holds: |__number| #kind::from_number(__number).is_some(),
                 inserted: #inserted,
             }
@@ -55,6 +56,7 @@ pub fn layout(model: &Model) -> TokenStream {
     let computed = model.fields.iter().any(|Field { diesel, .. }| {
         diesel.skip_update.is_some() || diesel.select_expression.is_some() || diesel.embed.is_some()
     });
+    let has_base_query = model.hides_rows();
     let fold_triggers = model.options.fold_triggers.iter().flatten();
     let settings = settings(model);
     quote! {
@@ -65,6 +67,7 @@ pub fn layout(model: &Model) -> TokenStream {
             data: &[#(#data),*],
             counters: &[#(#counters),*],
             computed: #computed,
+            has_base_query: #has_base_query,
             fold_triggers: &[#(#fold_triggers),*],
             settings: #settings,
         }

@@ -10,7 +10,7 @@ use crate::model::Checked;
 use crate::model::key::{self, IntoKey};
 use crate::model::number::{Number, Value};
 use crate::model::values::{Changes, Clause, Filter};
-use crate::ops::guard;
+use crate::ops::{guard, update_where};
 use crate::sql::condition::{OneOf, Shift};
 use crate::types::error::Error;
 use crate::types::outcome::Guarded;
@@ -99,7 +99,7 @@ traits! {
             changes: impl Changes<Self, C::Backend>,
         ) -> usize
         where [Self: Checked] {
-            conn, Self::LAYOUT.settings, guard::update_where::<Self, _>,
+            conn, Self::LAYOUT.settings, update_where::run::<Self, _>,
             filter = Box::new(filter) as Clause<_>, changes = changes.clause()
         }
     }

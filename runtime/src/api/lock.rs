@@ -6,7 +6,7 @@ use crate::model::key::{self, IntoKey};
 use crate::model::lock::{Filtered, Lock, Locking};
 use crate::model::values::{Clause, Filter, Values};
 use crate::model::{HasVersion, Versioned};
-use crate::ops::{insert, lock};
+use crate::ops::{lock, upsert};
 use crate::types::tag::Tag;
 
 traits! {
@@ -30,7 +30,7 @@ traits! {
             values: impl Values<Self::Table, C::Backend>,
         ) -> Self
         where [] {
-            conn, Self::LAYOUT.settings, insert::find_or_insert, id = key::id::<Self>(key), insert = values.insert()
+            conn, Self::LAYOUT.settings, upsert::find_or_insert, id = key::id::<Self>(key), insert = values.insert()
         }
 
         /// Locks this row exclusively, and fails if it has changed since it was loaded.

@@ -5,7 +5,7 @@ use diesel::Column;
 use crate::model::key::{self, IntoKey};
 use crate::model::values::{Changes, Values};
 use crate::model::{Checked, Diff, HasVersion};
-use crate::ops::{insert, merge, save};
+use crate::ops::{insert, merge, save, upsert};
 use crate::types::outcome::{Changed, OnConflict};
 use crate::types::tag::{Expected, Tag};
 
@@ -85,14 +85,14 @@ traits! {
         /// the same key is stale. Mark a key that the database generates `#[diesel(skip_insertion)]`.
         fn insert_versioned / insert_versioned_async [] (self, conn: &mut C) -> Self
         where [Self: HasVersion + Values<Self::Table, C::Backend>] {
-            conn, Self::LAYOUT.settings, insert::insert, insert = insert::first(self)
+            conn, Self::LAYOUT.settings, insert::insert, row = self
         }
 
         /// Inserts the row as `insert_versioned` does, or overwrites the one with its key and advances the stored
         /// versions. The versions in `self` are ignored.
         fn upsert_versioned / upsert_versioned_async [] (self, conn: &mut C) -> Self
         where [Self: HasVersion + Clone + Values<Self::Table, C::Backend>] {
-            conn, Self::LAYOUT.settings, insert::upsert, insert = insert::first(self.clone()), row = self
+            conn, Self::LAYOUT.settings, upsert::upsert, row = self
         }
     }
 }

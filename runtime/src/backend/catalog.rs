@@ -3,8 +3,10 @@
 use diesel::QueryResult;
 
 use super::Dialect;
+use super::ddl::triggers::Event;
 use super::executor::Executor;
-use crate::model::layout::TableName;
+use super::facts::Reaction;
+use crate::model::layout::{Layout, TableName};
 use crate::sql::tokens::{Lexical, group, items, source, tokens};
 use crate::types::reply::Reply;
 
@@ -25,6 +27,26 @@ pub trait Catalog {
         table: TableName<'a>,
         in_transaction: bool,
     ) -> Reply<'a, QueryResult<Vec<Hazard>>>;
+
+    /// All that a call must know about a table. It takes no lock on the table, and does not fix the snapshot of a
+    /// transaction that the caller has opened. The first string of each row says what the other two are, and may go on
+    /// with words for properties:
+    ///
+    /// - `database`: a name for the database, as the guard computes it, and the number of the connection.
+    /// - `settings`: words for the connection's settings that break our promises.
+    /// - `table`: words for the table's properties.
+    /// - `numbers`: the minutes by which the connection's time zone is ahead of UTC, and its lock timeout.
+    /// - `column` and `trigger`: as in the queries for those.
+    /// - `unique`: an index and one of its columns. It has a property if it does not cover all rows.
+    fn facts<'a>(
+        &self,
+        conn: &'a mut dyn Executor,
+        table: TableName<'a>,
+        in_callers_transaction: bool,
+    ) -> Reply<'a, QueryResult<Vec<[String; 3]>>>;
+
+    /// What a trigger may do to the write of a model's row, apart from failing it.
+    fn reaction(&self, trigger: &Trigger, layout: &Layout) -> Reaction;
 
     /// Whether an empty list of triggers proves that there are none.
     fn may_see_triggers<'a>(
@@ -51,8 +73,9 @@ pub trait Catalog {
 
 /// The queries are templates for [`Executor::strings`].
 pub struct CatalogRules {
-    /// The schema of a table that names none, if the queries need one.
-    pub default_schema: Option<&'static str>,
+    /// The condition that the database is among some `{databases}`. Each of those is its name between two bars,
+    /// followed by the highest number of a connection that has asked for its facts. The list begins with a zero.
+    pub guard: &'static str,
     /// For each column: the name, the type, and words for its properties.
     pub columns: &'static str,
     /// For each column of each index, in order: the index, the column, and `unique` if the index is.
@@ -67,6 +90,10 @@ pub struct CatalogRules {
     pub has_decimals: bool,
     /// Whether a column can have `ON UPDATE`, which an assignment of its old value holds back.
     pub has_on_update: bool,
+    /// Whether a write can report no row although it has matched one, because it has changed nothing.
+    pub may_count_only_changes: bool,
+    /// Whether a trigger that only inserts rows can still write its own, through the triggers of those rows.
+    pub triggers_write_own_table: bool,
     /// Whether a trigger can see the new value of a generated column.
     pub triggers_see_generated: bool,
     /// Whether triggers run after the write, and change their row by writing it again.
@@ -93,6 +120,26 @@ pub struct Column {
     pub max: i128,
     /// Its default gives a value that was never used before.
     pub never_repeats: bool,
+    /// It is known to hold every character.
+    pub holds_unicode: bool,
+    /// It is known to refuse a value that is too long, and not to cut it.
+    pub refuses_overflow: bool,
+}
+
+impl Column {
+    pub(super) fn from_row(dialect: &dyn Dialect, [name, sql_type, is]: [String; 3]) -> Self {
+        Self {
+            name,
+            max: dialect.largest_integer(&sql_type),
+            sql_type,
+            nullable: is.contains("nullable"),
+            invisible: is.contains("invisible"),
+            computed: is.contains("computed"),
+            never_repeats: is.contains("fresh"),
+            holds_unicode: is.contains("unicode"),
+            refuses_overflow: is.contains("strict"),
+        }
+    }
 }
 
 pub struct Index {
@@ -111,6 +158,9 @@ pub struct Trigger {
     pub can_set_columns: bool,
     pub on_update: bool,
     pub on_insert: bool,
+    pub on_delete: bool,
+    /// It runs for each row before that is written.
+    pub is_before: bool,
     /// It runs once for each row, and its body is SQL.
     pub plain: bool,
     /// It runs at the commit.
@@ -127,12 +177,30 @@ impl Trigger {
             can_set_columns: is.contains("maintains"),
             on_update: is.contains("update"),
             on_insert: is.contains("insert"),
+            on_delete: is.contains("delete"),
+            is_before: is.contains("before"),
             plain: !is.contains("opaque") && !body.is_empty(),
             deferred: is.contains("deferred"),
             diesels: is.contains("diesels"),
             body,
             statements_start: 0,
         }
+    }
+
+    pub(crate) fn is_ours(&self) -> bool {
+        Event::names_ours(&self.name)
+    }
+
+    /// Whether it sets one of the model's versions, or all of the row at once.
+    pub(super) fn sets_version(&self, layout: &Layout, lexical: &Lexical) -> bool {
+        let all = tokens(&self.body, lexical);
+        (0..all.len()).filter(|&at| all[at].is("NEW")).any(|at| match &all[at + 1..] {
+            [dot, column, sign, ..] if dot.is(".") => {
+                sign.is_any(&[":", "="]) && layout.versions.iter().any(|version| column.names(version.name))
+            }
+            [sign, ..] => sign.is_any(&[":", "="]),
+            [] => false,
+        })
     }
 }
 
@@ -181,6 +249,10 @@ pub enum Hazard {
         engine: String,
         fix: String,
     },
+    /// A foreign key's action changes this column without firing a trigger.
+    UnguardedCascade(String),
+    /// This trigger keeps a full-text index, which our triggers' second write of a row would damage.
+    FullTextTrigger(String),
     /// This table inherits from the model's, and has no update trigger of ours.
     UnguardedChild(String),
 }
@@ -192,7 +264,7 @@ pub(crate) async fn ask(
     table: TableName<'_>,
     query: &'static str,
 ) -> QueryResult<Vec<[String; 3]>> {
-    conn.strings(query, TableName { schema: table.schema.or(dialect.catalog().default_schema), ..table })
+    conn.strings(query, TableName { schema: table.schema.or(dialect.syntax().default_schema), ..table })
         .get()
         .await
 }
@@ -202,15 +274,7 @@ pub(crate) async fn columns(
     conn: &mut dyn Executor,
     table: TableName<'_>,
 ) -> QueryResult<Vec<Column>> {
-    let column = |[name, sql_type, is]: [String; 3]| Column {
-        name,
-        max: dialect.largest_integer(&sql_type),
-        sql_type,
-        nullable: is.contains("nullable"),
-        invisible: is.contains("invisible"),
-        computed: is.contains("computed"),
-        never_repeats: is.contains("fresh"),
-    };
+    let column = |row| Column::from_row(dialect, row);
     Ok(ask(dialect, conn, table, dialect.catalog().columns).await?.into_iter().map(column).collect())
 }
 

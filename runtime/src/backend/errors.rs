@@ -55,6 +55,11 @@ pub trait Errors {
         Reply::Ready(true)
     }
 
+    /// Whether a trigger has raised this error, where its code does not tell.
+    fn is_raised_by_trigger<'a>(&self, _conn: &'a mut dyn Executor, _message: &'a str) -> Reply<'a, bool> {
+        Reply::Ready(false)
+    }
+
     /// Whether the open transaction can never get the lock that it has just failed to get.
     fn can_never_get_lock<'a>(&self, _conn: &'a mut dyn Executor) -> Reply<'a, bool> {
         Reply::Ready(false)
@@ -68,6 +73,8 @@ pub enum Cause {
     /// A lock for which the database does not wait, so that we poll for it.
     Busy,
     LockTimeout,
+    /// A trigger, a row policy or a missing privilege has refused the statement.
+    Refusal,
     /// A commit that failed in this way may have been stored. A proxy or a cluster node that has lost its peer reports
     /// that as an error, and may keep our connection.
     InDoubt,
@@ -97,6 +104,9 @@ pub(crate) fn cause(error: &DieselError) -> Option<Cause> {
         Some(Cause::Conflict)
     } else if has_state(error, "08") || has_state(error, "40003") {
         Some(Cause::InDoubt)
+    } else if has_state(error, "45000") || has_state(error, "44000") {
+        // These are an exception that a trigger has signalled, and the CHECK OPTION of a view.
+        Some(Cause::Refusal)
     } else {
         DIALECTS.iter().find_map(|dialect| dialect.cause(error))
     }
@@ -109,6 +119,14 @@ pub(crate) fn is_conflict_message(message: &str) -> bool {
 /// Whether a statement named something that does not exist, or that the account may not use.
 pub(crate) fn is_inaccessible(error: &DieselError) -> bool {
     has_state(error, "42")
+}
+
+/// Whether a statement may have been written for another kind of table or server.
+pub(crate) fn is_misfit(error: &DieselError) -> bool {
+    let message = error.to_string();
+    ["RETURNING", "ON CONFLICT", "UPSERT", "innodb_snapshot_isolation"]
+        .iter()
+        .any(|word| message.contains(word))
 }
 
 /// Whether the server gave a SQLSTATE that begins with `prefix`.

@@ -18,10 +18,6 @@ pub trait Executor: Send {
     /// Runs one statement, and keeps it prepared.
     fn prepared<'a>(&'a mut self, sql: &'a str) -> Reply<'a, QueryResult<usize>>;
 
-    /// Runs the statement that this connection has prepared for beginning a transaction. If it has none, `sql` becomes
-    /// that statement, provided that the server can prepare it.
-    fn prepared_begin<'a>(&'a mut self, sql: &'a str) -> Reply<'a, QueryResult<usize>>;
-
     /// Gives up to three strings of each row. In the template, `{table}` and `{schema}` are bound as strings,
     /// `{catalog}` is the schema as a name, and `{qualified}` is the table as a name.
     fn strings<'a>(&'a mut self, template: &'static str, table: TableName<'a>) -> Rows<'a, [String; 3]>;
@@ -31,4 +27,7 @@ pub trait Executor: Send {
 
     /// Drops the prepared statements of a blocking connection, and leaves its cache on or off as it was.
     fn clear_statement_cache(&mut self) -> QueryResult<()>;
+
+    /// Drops the prepared statements of a connection whose cache is known to be on. This sends nothing.
+    fn renew_statement_cache(&mut self);
 }

@@ -25,7 +25,7 @@ impl LockRules {
 }
 
 /// What a locking read does about a row that someone else has locked.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Wait {
     Queue,
     Fail,

@@ -8,6 +8,7 @@ pub(crate) mod catalog;
 pub(crate) mod ddl;
 pub(crate) mod errors;
 pub(crate) mod executor;
+pub(crate) mod facts;
 mod innodb;
 pub(crate) mod locks;
 pub(crate) mod named_locks;

@@ -10,16 +10,20 @@ use diesel::QueryResult;
 use diesel::result::Error as DieselError;
 
 use super::executor::Executor;
+use crate::types::error::Error;
 use crate::types::reply::Reply;
 use crate::types::settings::Isolation;
 
+pub(super) const RAW_TRANSACTION: &str = "the connection is in a transaction that Diesel does not know of, which this \
+    call would commit; open it with `diesel_lock::transaction` or Diesel's `transaction`, and not with a raw BEGIN";
+
 pub trait Transactions {
-    /// Begins an outermost transaction.
+    /// Begins an outermost transaction. It refuses a connection that is in one already, or on which `Ok` could be false.
     fn begin<'a>(&self, conn: &'a mut dyn Executor, begin: Begin) -> Reply<'a, Result<Ending, BeginFailure>>;
 
     /// The script that sets a savepoint inside `depth` transactions and savepoints. It includes the lock timeout where
     /// timeouts are per transaction.
-    fn savepoint(&self, depth: u32, _lock_timeout: Option<Duration>) -> (String, Ending) {
+    fn savepoint(&self, depth: u32, _lock_timeout: Option<Duration>, _has_lists: bool) -> (String, Ending) {
         standard_savepoint(depth)
     }
 
@@ -30,6 +34,11 @@ pub trait Transactions {
         _limit: Duration,
     ) -> Reply<'a, QueryResult<Option<String>>> {
         Reply::Ready(Ok(None))
+    }
+
+    /// Why a connection is unfit for our calls, given the words for its settings that the catalog gives.
+    fn unfit_setting(&self, _words: &str, _in_transaction: bool) -> Option<&'static str> {
+        None
     }
 
     /// Whether this single control statement is faster prepared than sent as text.
@@ -50,7 +59,9 @@ pub struct Begin {
     /// Whether a closure can run statements in it. The commit must then fail if the closure has ignored an error that
     /// ended the transaction.
     pub runs_closure: bool,
-    /// Whether it begins with a read and goes on with lists, as a combiner's round does.
+    /// Whether it has statements about lists of rows.
+    pub has_lists: bool,
+    /// Whether it is a combiner's round, which begins with a read.
     pub is_round: bool,
 }
 
@@ -75,6 +86,10 @@ pub struct BeginFailure {
 }
 
 impl BeginFailure {
+    pub(super) fn refusal(reason: &'static str, rollback: Option<Cow<'static, str>>) -> Self {
+        Self { error: Error::Invalid(reason).into(), rollback }
+    }
+
     /// The outcome of a script that can fail after its first statement.
     pub(super) fn unless_ok(result: QueryResult<()>, ending: Ending) -> Result<Ending, Self> {
         match result {

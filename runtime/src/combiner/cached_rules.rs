@@ -13,9 +13,8 @@ use crate::schema::folding::inserts::InsertRules;
 use crate::schema::folding::unfoldable::Unfoldable;
 use crate::schema::folding::{Barrier, Rules, Separation};
 use crate::session::Session;
+use crate::session::memory::LIFETIME;
 
-/// How long what the catalog said is trusted, which is how soon a migration is noticed.
-const LIFETIME: Duration = Duration::from_secs(1);
 /// A worker that has committed within this time is busy.
 const BUSY_WINDOW: Duration = Duration::from_millis(100);
 /// After folds have failed again and again, one round in this many tries another.

@@ -79,6 +79,7 @@ async fn commit_round<M: Model<D::Backend, Id: Ord> + Clone, D: Driver>(
     outcomes: &mut Vec<Outcome<M>>,
     waiting: WaitPolicy,
 ) -> Result<(), Error> {
+    session.recall::<M>().await?;
     loop {
         let mut replans = false;
         let result = retried!(session, Scope::Round { limit: waiting.limit() }, async {

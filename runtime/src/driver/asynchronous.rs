@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use diesel::QueryResult;
-use diesel::connection::{Instrumentation, TransactionManagerStatus};
+use diesel::connection::{CacheSize, Instrumentation, TransactionManagerStatus};
 use diesel::expression::QueryMetadata;
 use diesel::query_builder::QueryId;
 use diesel::result::Error::DeserializationError;
@@ -121,6 +121,10 @@ impl<H: DerefMut<Target: AsyncLockConnection> + Send> Driver for Async<H> {
         };
         let rows = rows.try_flatten_stream();
         Rows::Pending(Box::pin(rows.map(move |row| reader.decode(&row?).map_err(DeserializationError))))
+    }
+
+    fn set_statement_cache(&mut self, size: CacheSize) {
+        self.conn.set_prepared_statement_cache_size(size);
     }
 
     fn sleep(duration: Duration, event: Option<EventListener>) -> Reply<'static, bool> {

@@ -79,6 +79,10 @@ impl<H: DerefMut<Target: LockConnection> + Send> Driver for Blocking<H> {
         )
     }
 
+    fn set_statement_cache(&mut self, size: CacheSize) {
+        self.0.set_prepared_statement_cache_size(size);
+    }
+
     fn clear_statement_cache(&mut self) -> QueryResult<()> {
         #[derive(QueryId)]
         struct Probe;

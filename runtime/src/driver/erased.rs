@@ -1,22 +1,21 @@
 //! Lends a driver to a dialect, which does not know its type.
 
+use std::any::TypeId;
+
 use diesel::QueryResult;
-use diesel::query_builder::QueryId;
+use diesel::connection::CacheSize;
 use diesel::sql_types::Untyped;
 
 use super::Driver;
 use super::rows::{Strings, TextAndInteger};
 use crate::backend::executor::Executor;
 use crate::model::layout::TableName;
+use crate::sql::admission::Variation;
 use crate::sql::syntax::Render;
 use crate::sql::{ByText, Sql};
 use crate::types::reply::{Reply, Rows};
 
 pub(crate) struct Erased<'d, D>(pub &'d mut D);
-
-/// The place in a connection's statement cache for the statement that begins its transactions.
-#[derive(QueryId)]
-struct BeginStatement;
 
 impl<D: Driver> Executor for Erased<'_, D> {
     fn is_blocking(&self) -> bool {
@@ -32,11 +31,12 @@ impl<D: Driver> Executor for Erased<'_, D> {
     }
 
     fn prepared<'a>(&'a mut self, sql: &'a str) -> Reply<'a, QueryResult<usize>> {
-        self.0.execute(Sql::from_text(sql).identify::<ByText, ()>())
-    }
-
-    fn prepared_begin<'a>(&'a mut self, sql: &'a str) -> Reply<'a, QueryResult<usize>> {
-        self.0.execute(Sql::from_text(sql).identify::<BeginStatement, ()>())
+        let mut statement = Sql::from_text(sql);
+        // A number at the end is a timeout or the depth of a savepoint.
+        if sql.ends_with(|last: char| last.is_ascii_digit()) {
+            statement.vary(Variation::Limit).admit(self.0.backend(), TypeId::of::<()>());
+        }
+        self.0.execute(statement.identify::<ByText, ()>())
     }
 
     fn strings<'a>(&'a mut self, template: &'static str, table: TableName<'a>) -> Rows<'a, [String; 3]> {
@@ -57,5 +57,10 @@ impl<D: Driver> Executor for Erased<'_, D> {
 
     fn clear_statement_cache(&mut self) -> QueryResult<()> {
         self.0.clear_statement_cache()
+    }
+
+    fn renew_statement_cache(&mut self) {
+        self.0.set_statement_cache(CacheSize::Disabled);
+        self.0.set_statement_cache(CacheSize::Unbounded);
     }
 }

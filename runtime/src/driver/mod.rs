@@ -15,7 +15,7 @@ pub(crate) mod rows;
 use std::time::Duration;
 
 use diesel::QueryResult;
-use diesel::connection::{Instrumentation, TransactionManagerStatus};
+use diesel::connection::{CacheSize, Instrumentation, TransactionManagerStatus};
 use diesel::expression::QueryMetadata;
 use diesel::query_builder::QueryId;
 use event_listener::EventListener;
@@ -58,6 +58,8 @@ pub trait Driver: Send {
     ) -> Rows<'a, R::Output>
     where
         Self::Backend: QueryMetadata<ST>;
+
+    fn set_statement_cache(&mut self, size: CacheSize);
 
     /// Drops the prepared statements of a blocking connection, and leaves its cache on or off as it was.
     fn clear_statement_cache(&mut self) -> QueryResult<()> {

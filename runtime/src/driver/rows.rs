@@ -5,12 +5,13 @@ use std::marker::PhantomData;
 use diesel::deserialize::{self, FromSqlRow};
 use diesel::expression::QueryMetadata;
 use diesel::query_builder::QueryId;
-use diesel::row::Row;
+use diesel::row::{Field, Row};
 
 use super::Driver;
 use crate::backend::Backend;
 use crate::model::values::{Loader, Model};
 use crate::sql::Sql;
+use crate::types::hash;
 use crate::types::reply::Rows;
 
 pub trait Decode<DB: Backend>: Send + 'static {
@@ -67,6 +68,24 @@ impl<M> RowMapper<M> for Numbered {
     ) -> deserialize::Result<(M, usize)> {
         let number = if self.0 { DB::integer(row, row.field_count() - 1)? } else { 0 };
         Ok((decode()?, number.try_into()?))
+    }
+}
+
+/// As [`Numbered`], with a hash of the model's columns as the database sent them.
+#[derive(Clone, Copy)]
+pub(crate) struct Hashed(pub Numbered);
+
+impl<M> RowMapper<M> for Hashed {
+    type Output = ((M, usize), u64);
+
+    fn build<'r, DB: Backend>(
+        &self,
+        row: &impl Row<'r, DB>,
+        decode: impl Fn() -> deserialize::Result<M>,
+    ) -> deserialize::Result<Self::Output> {
+        let numbered = self.0.build(row, decode)?;
+        let columns = (0..row.field_count() - usize::from(self.0.0)).filter_map(|index| row.get(index));
+        Ok((numbered, hash(columns.map(|field| field.value().map(DB::hash_value)).collect::<Vec<_>>())))
     }
 }
 

@@ -18,6 +18,8 @@ pub struct Layout {
     pub counters: &'static [&'static str],
     /// Whether the database may give some field another value than the struct holds.
     pub computed: bool,
+    /// Whether the model has a `base_query` that hides rows.
+    pub has_base_query: bool,
     /// The user's triggers that may see only the last of several changes.
     pub fold_triggers: &'static [&'static str],
     pub settings: Settings,
@@ -38,6 +40,8 @@ pub struct KeyColumn {
 pub struct VersionColumn {
     pub name: &'static str,
     pub advance: Advance,
+    /// Whether it is a time, in nanoseconds.
+    pub is_time: bool,
     /// Whether the field can hold a number.
     pub holds: fn(i128) -> bool,
     /// Whether it is not marked `skip_insertion`.
@@ -63,7 +67,16 @@ pub(crate) enum FieldType {
     Text,
     Bytes,
     Decimal,
+    Float,
+    /// A date, with or without a time of day.
+    Time,
     Other,
+}
+
+impl VersionColumn {
+    fn offset(&self, zone: i128) -> i128 {
+        if self.is_time { zone } else { 0 }
+    }
 }
 
 impl DataField {
@@ -84,6 +97,13 @@ impl DataField {
             "alloc::string::String" => FieldType::Text,
             "alloc::vec::Vec<u8>" => FieldType::Bytes,
             "bigdecimal::BigDecimal" | "rust_decimal::decimal::Decimal" => FieldType::Decimal,
+            "f64" => FieldType::Float,
+            "chrono::naive::datetime::NaiveDateTime"
+            | "chrono::naive::date::NaiveDate"
+            | "time::primitive_date_time::PrimitiveDateTime"
+            | "time::date::Date"
+            | "jiff::civil::datetime::DateTime"
+            | "jiff::civil::date::Date" => FieldType::Time,
             _ => FieldType::Other,
         }
     }
@@ -104,20 +124,13 @@ impl Layout {
         data: &[],
         counters: &[],
         computed: false,
+        has_base_query: false,
         fold_triggers: &[],
         settings: Settings::DEFAULT,
     };
 
     pub(crate) fn name(&self) -> &'static str {
         (self.table)().name
-    }
-
-    pub(crate) const fn has_embedded(&self) -> bool {
-        let mut index = 0;
-        while index < self.data.len() && self.data[index].column.is_some() {
-            index += 1;
-        }
-        index < self.data.len()
     }
 
     pub(crate) fn all_slots(&self) -> Slots {
@@ -147,8 +160,9 @@ impl Layout {
             .all(|(slot, number)| self.versions.get(slot).is_some_and(|version| (version.holds)(number)))
     }
 
-    /// The next value of each version in both `tag` and `slots`, unless the database advances it.
-    pub(crate) fn next(&self, tag: &Tag, slots: Slots) -> Result<Tag, Error> {
+    /// The next value of each version in both `tag` and `slots`, unless the database advances it. The connection reads
+    /// and writes times that are `zone` nanoseconds ahead of UTC.
+    pub(crate) fn next(&self, tag: &Tag, slots: Slots, zone: i128) -> Result<Tag, Error> {
         let mut next = Vec::with_capacity(self.versions.len());
         for (slot, version) in self.versions.iter().enumerate() {
             next.push(match (tag.get(slot).filter(|_| slots.contains(slot)), version.advance) {
@@ -156,7 +170,8 @@ impl Layout {
                 (Some(number), Advance::ByOne { max }) if number < max => Some(number + 1),
                 (Some(_), Advance::ByOne { .. }) => return Err(self.overflow()),
                 (Some(number), Advance::With(after)) => {
-                    Some(after(number).filter(|&next| (version.holds)(next)).ok_or_else(|| self.overflow())?)
+                    let next = after(number - version.offset(zone)).map(|next| next + version.offset(zone));
+                    Some(next.filter(|&next| (version.holds)(next)).ok_or_else(|| self.overflow())?)
                 }
             });
         }
@@ -164,8 +179,13 @@ impl Layout {
     }
 
     /// The next value of every version in `tag`, unless the database advances it.
-    pub(crate) fn next_of_all(&self, tag: &Tag) -> Result<Tag, Error> {
-        self.next(tag, self.all_slots())
+    pub(crate) fn next_of_all(&self, tag: &Tag, zone: i128) -> Result<Tag, Error> {
+        self.next(tag, self.all_slots(), zone)
+    }
+
+    /// The versions of a new row.
+    pub(crate) fn first(&self, zone: i128) -> Tag {
+        Tag::new(self.versions.iter().map(|version| Some(version.advance.first()? + version.offset(zone))))
     }
 
     pub(crate) fn overflow(&self) -> Error {
@@ -184,7 +204,7 @@ mod tests {
     #[test]
     fn a_computed_field_version_is_found_in_its_slot() {
         const fn column(advance: Advance) -> VersionColumn {
-            VersionColumn { name: "", advance, holds: |_| true, inserted: true }
+            VersionColumn { name: "", advance, is_time: false, holds: |_| true, inserted: true }
         }
         const VERSIONS: [VersionColumn; 2] = [column(Advance::ByOne { max: 9 }), column(Advance::With(Some))];
         assert_eq!(Layout { versions: &VERSIONS, ..Layout::INVALID }.computed_slots(), Slots::only(1));

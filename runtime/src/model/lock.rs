@@ -8,7 +8,7 @@ use diesel::expression::AppearsOnTable;
 use super::Versioned;
 use crate::types::settings::Settings;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum LockMode {
     Exclusive,
     /// Exclusive, except that others may insert rows which refer to the locked one.
@@ -20,12 +20,14 @@ pub enum LockMode {
 pub(crate) struct Locking {
     pub mode: LockMode,
     pub skip_locked: bool,
+    /// Whether it keeps to the model's `base_query`.
+    pub is_scoped: bool,
 }
 
 impl Locking {
-    pub const EXCLUSIVE: Self = Self { mode: LockMode::Exclusive, skip_locked: false };
+    pub const EXCLUSIVE: Self = Self { mode: LockMode::Exclusive, skip_locked: false, is_scoped: true };
     /// The lock that an UPDATE takes. The database strengthens it by itself if a unique column then changes.
-    pub const FOR_WRITE: Self = Self { mode: LockMode::NoKey, skip_locked: false };
+    pub const FOR_WRITE: Self = Self { mode: LockMode::NoKey, skip_locked: false, is_scoped: true };
 }
 
 /// A locking read of the model `M`, started by [`Versioned::lock`]. By default it is exclusive and waits.

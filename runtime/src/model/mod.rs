@@ -1,6 +1,8 @@
 //! What the derive states about a model, and what a caller can say about its rows.
 
 #[allow(missing_docs, reason = "public only for generated code")]
+pub(crate) mod base_query;
+#[allow(missing_docs, reason = "public only for generated code")]
 pub(crate) mod columns;
 pub(crate) mod key;
 #[allow(missing_docs, reason = "public only for generated code")]

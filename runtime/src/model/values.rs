@@ -32,6 +32,11 @@ pub trait Binds<DB: Backend>: Versioned {
     fn version_value(_slot: usize, _number: i128) -> Node<'static, DB> {
         absent()
     }
+
+    /// The WHERE clause of the model's `base_query`, with its condition in parentheses.
+    fn base_query() -> Node<'static, DB> {
+        absent()
+    }
 }
 
 /// A model that can be read and written on the backend `DB`: the one bound that generic code needs.

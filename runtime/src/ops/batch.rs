@@ -1,108 +1,27 @@
 //! Saves and deletes of many rows.
+//!
+//! A batch does what its single calls would do in the caller's order, but takes its locks in key order. It writes lists
+//! of rows where nobody could tell the difference.
 
-use std::collections::HashMap;
+use diesel::result::{DatabaseErrorKind, Error as DieselError};
 
-use super::write::{Written, comparable, rereads};
+use super::key_order::KeyOrder;
+use super::write::{Write, Written, comparable, stores_as_sent};
 use super::write_many::{WriteOptions, write_all};
 use super::{read, save};
+use crate::backend::facts::{Facts, Reaction};
 use crate::driver::Driver;
 use crate::model::Versioned;
 use crate::model::lock::Locking;
 use crate::model::protected::check_counters;
 use crate::model::values::Model;
 use crate::session::frame::Scope;
-use crate::session::{Session, retried};
+use crate::session::{Session, retried, scoped};
 use crate::sql::ByText;
 use crate::sql::list::{self, Entry};
 use crate::types::error::{Error, Rejection};
 use crate::types::outcome::Partial;
 use crate::types::tag::Tag;
-
-/// The keys of a batch in the one order in which all our calls lock rows.
-pub(crate) struct KeyOrder<'a, Id> {
-    ids: Vec<&'a Id>,
-    /// Where each of `ids` stands in the batch.
-    positions: Vec<usize>,
-}
-
-impl<'a, Id: crate::model::Id + Ord> KeyOrder<'a, Id> {
-    pub fn of(batch: &'a [Id]) -> Result<Self, Error> {
-        let mut positions: Vec<_> = (0..batch.len()).collect();
-        positions.sort_by_key(|&position| &batch[position]);
-        if let Some(pair) = positions.windows(2).find(|pair| batch[pair[0]] == batch[pair[1]]) {
-            return Err(Error::RepeatedKey { positions: [pair[0], pair[1]] });
-        }
-        Ok(Self { ids: positions.iter().map(|&position| &batch[position]).collect(), positions })
-    }
-
-    /// Locks the rows, and gives each at its position in the batch.
-    pub async fn lock<M: Model<D::Backend, Id = Id>, D: Driver>(
-        &self,
-        session: &mut Session<D>,
-        locking: Locking,
-    ) -> Result<Vec<Option<M>>, Error> {
-        let mut rows: Vec<_> = self.positions.iter().map(|_| None).collect();
-        let mut seen = HashMap::with_capacity(rows.len());
-        for (row, &position) in
-            read::locked_list::<M, D>(session, &self.ids, locking).await?.into_iter().zip(&self.positions)
-        {
-            // Under a collation that ignores case, two keys that differ in Rust can name one row.
-            let earlier = row.as_ref().and_then(|row| seen.insert(M::id_of(row), position));
-            if let Some(other) = earlier {
-                return Err(Error::RepeatedKey { positions: [other.min(position), other.max(position)] });
-            }
-            rows[position] = row;
-        }
-        Ok(rows)
-    }
-
-    /// Locks the rows and names those that are stale or missing, or whose position is in the sorted list `refused`.
-    /// That is an error unless `partial`.
-    async fn check<M: Model<D::Backend, Id = Id>, D: Driver>(
-        &self,
-        session: &mut Session<D>,
-        rows: &[M],
-        locking: Locking,
-        partial: bool,
-        refused: &[usize],
-    ) -> Result<Vec<Rejection>, Error> {
-        let stored = self.lock::<M, D>(session, locking).await?;
-        let compared = rows.iter().zip(&stored).enumerate().map(|(position, (row, stored))| Rejection {
-            position,
-            expected: Tag::of(row),
-            found: stored.as_ref().map(Tag::of),
-        });
-        let rejected: Vec<_> = compared
-            .filter(|row| {
-                row.found.as_ref() != Some(&row.expected) || refused.binary_search(&row.position).is_ok()
-            })
-            .collect();
-        if partial || rejected.is_empty() {
-            Ok(rejected)
-        } else {
-            let first = M::id_of(&rows[rejected[0].position]);
-            Err(Error::rejected(session.table, rejected).about(&first))
-        }
-    }
-
-    /// The positions of the rows that were not rejected and still exist.
-    async fn remaining<M: Model<D::Backend, Id = Id>, D: Driver>(
-        &self,
-        session: &mut Session<D>,
-        rejected: &[Rejection],
-    ) -> Result<Vec<usize>, Error> {
-        let (positions, ids) = self.accepted(rejected);
-        let stored = read::locked_list::<M, D>(session, &ids, Locking::EXCLUSIVE).await?;
-        Ok(positions.into_iter().zip(stored).filter_map(|(position, row)| row.map(|_| position)).collect())
-    }
-
-    /// The positions and keys that were not rejected, in key order.
-    fn accepted(&self, rejected: &[Rejection]) -> (Vec<usize>, Vec<&'a Id>) {
-        let accepted =
-            |position: &usize| rejected.binary_search_by_key(position, |row| row.position).is_err();
-        self.positions.iter().zip(&self.ids).filter(|(position, _)| accepted(position)).unzip()
-    }
-}
 
 pub(crate) async fn update_all<M: Model<D::Backend, Id: Ord>, D: Driver>(
     session: &mut Session<D>,
@@ -135,6 +54,9 @@ fn as_batch(mut error: Error, expected: Tag) -> Error {
             batch.push(Rejection { position: 0, expected, found: Some(found.clone()) })
         }
         Error::NotFound { batch, .. } => batch.push(Rejection { position: 0, expected, found: None }),
+        Error::Refused { batch, source: None, .. } => {
+            batch.push(Rejection { position: 0, found: Some(expected.clone()), expected })
+        }
         _ => {}
     }
     error
@@ -160,75 +82,275 @@ pub(crate) async fn run<M: Model<D::Backend, Id: Ord>, D: Driver>(
     if rows.is_empty() {
         return Ok(partition(rows, Vec::new(), Vec::new()));
     }
-    // Most batches have no stale row, and then need no read. After a miss the work is undone and done again
-    // under locks, where each row can be checked. But if a savepoint keeps some locks of the undone
-    // attempt, the rest would then be taken out of order.
+    session.recall_to_check_version::<M>().await?;
+    // If a savepoint keeps some locks of an attempt that is undone, the rest would then be taken out of order.
     let undoes_locks = !session.locks().savepoints_keep_row_locks || session.depth()? == 0;
-    if undoes_locks && comparable(session.syntax(), M::LAYOUT, M::LAYOUT.all_slots()) {
-        match retried!(session, Scope::Atomic, write_accepted(session, &rows, &order, action, None)) {
-            Err(Error::Stale { .. }) => {}
-            sent => return Ok(partition(rows, sent?, Vec::new())),
+    let can_be_unlocked = undoes_locks
+        && comparable(session.syntax(), M::LAYOUT, M::LAYOUT.all_slots())
+        && !session.waits_in_steps();
+    let method = if can_be_unlocked { Method::Unlocked } else { Method::Locked };
+    let mut batch = Batch { rows: &rows, ids: &ids, order, action, partial, method };
+    let (written, rejected) = retried!(session, Scope::Lists, batch.attempt(session))?;
+    Ok(partition(rows, written, rejected))
+}
+
+/// The ways to write a batch, from the fastest on. If one does not work out, it is undone and a later one is used.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Method {
+    /// Lists in key order, which check the versions themselves. Most batches have no stale row, and need no read.
+    Unlocked,
+    /// The rows are locked and checked, and those that pass are written in lists.
+    Locked,
+    /// The rows are locked, and then each has its single call.
+    Singly,
+}
+
+struct Batch<'a, M: Versioned> {
+    rows: &'a [M],
+    ids: &'a [M::Id],
+    order: KeyOrder<'a, M::Id>,
+    action: Action,
+    partial: bool,
+    method: Method,
+}
+
+/// The saved rows with their positions, and the rejected ones in the order of the batch.
+type Results<M> = (Vec<(usize, Written<M>)>, Vec<Rejection>);
+
+/// How much of the caller's order the writes must keep.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sequence {
+    Any,
+    /// Lists will do if they are in that order.
+    Lists,
+    /// A write may depend on the whole of the one before it.
+    Single,
+}
+
+impl<M: Versioned<Id: Ord>> Batch<'_, M> {
+    async fn attempt<D: Driver>(&mut self, session: &mut Session<D>) -> Result<Results<M>, Error>
+    where
+        M: Model<D::Backend>,
+    {
+        let sequence = self.sequence(session, !session.facts().unique_fields.is_empty());
+        let keeps_order =
+            sequence == Sequence::Any || (sequence == Sequence::Lists && self.order.positions.is_sorted());
+        if self.method == Method::Unlocked && keeps_order {
+            let positions = self.order.positions.clone();
+            return Ok((self.write_lists(session, positions, sequence).await?, Vec::new()));
+        } else if self.method == Method::Unlocked {
+            self.method = Method::Locked;
+        }
+        let locking = if self.action == Action::Save { Locking::FOR_WRITE } else { Locking::EXCLUSIVE };
+        let stored = match self.order.lock::<M, D>(session, locking).await {
+            // Only the single calls can tell for which rows a policy is the cause.
+            Err(Error::Refused { .. }) => return self.write_singly(session, &[]).await,
+            stored => stored?,
+        };
+        let found = stored.iter().map(|row| row.as_ref().map(Tag::of));
+        let rejected = found.enumerate().map(|(position, found)| self.rejection(position, found));
+        let rejected: Vec<_> = rejected.filter(|row| row.found.as_ref() != Some(&row.expected)).collect();
+        self.check(session, &rejected)?;
+        let sequence = self.sequence(session, self.changes_unique_field(session.facts(), &stored));
+        if self.method == Method::Singly || sequence == Sequence::Single {
+            return self.write_singly(session, &stored).await;
+        }
+        let is_accepted =
+            |position: &usize| rejected.binary_search_by_key(position, |row| row.position).is_err();
+        let positions = (0..self.rows.len()).filter(is_accepted).collect();
+        Ok((self.write_lists(session, positions, sequence).await?, rejected))
+    }
+
+    fn sequence<D: Driver>(&self, session: &Session<D>, changes_unique_field: bool) -> Sequence {
+        let (facts, rules) = (session.facts(), session.dialect().catalog());
+        let (reaction, has_constraint) = match self.action {
+            Action::Save => (facts.update, changes_unique_field),
+            Action::Delete => (facts.delete, facts.refers_to_itself),
+        };
+        let may_write_other_rows =
+            facts.has_triggers && reaction == Reaction::Changes && rules.triggers_write_own_table;
+        // A foreign key may be checked only at the end of a statement, or pass a change on to other rows.
+        if reaction == Reaction::Anything
+            || may_write_other_rows
+            || (has_constraint && facts.refers_to_itself)
+        {
+            Sequence::Single
+        } else if !has_constraint && !facts.has_triggers {
+            Sequence::Any
+        } else if rules.lists_keep_order {
+            Sequence::Lists
+        } else if has_constraint {
+            Sequence::Single
+        } else {
+            // Where lists have no order, a trigger of this kind of write would have made the reaction `Anything`.
+            Sequence::Any
         }
     }
-    let locking = if action == Action::Save { Locking::FOR_WRITE } else { Locking::EXCLUSIVE };
-    // A trigger or a row policy can keep a row from being deleted. The attempt is then undone, and the next one
-    // rejects that row from the start.
-    let mut undeletable = Vec::new();
-    loop {
-        let known = undeletable.len();
-        let outcome = retried!(session, Scope::Atomic, async {
-            let rejected = order.check(session, &rows, locking, partial, &undeletable).await?;
-            match write_accepted(session, &rows, &order, action, Some(&rejected)).await {
-                Err(error @ Error::Stale { .. }) if action == Action::Delete => {
-                    // The count is also short if a cascade has taken some of the rows first.
-                    let remaining = order.remaining::<M, D>(session, &rejected).await?;
-                    if remaining.is_empty() {
-                        return Ok((Vec::new(), rejected));
-                    }
-                    undeletable.extend(remaining);
-                    undeletable.sort_unstable();
-                    Err(error)
-                }
-                sent => Ok((sent?, rejected)),
+
+    fn changes_unique_field(&self, facts: &Facts, stored: &[Option<M>]) -> bool {
+        let changes = |row, stored| {
+            facts.unique_fields.iter().any(|&field| M::field_equals(row, stored, field) != Some(true))
+        };
+        self.rows
+            .iter()
+            .zip(stored)
+            .any(|(row, stored)| stored.as_ref().is_some_and(|stored| changes(row, stored)))
+    }
+
+    fn rejection(&self, position: usize, found: Option<Tag>) -> Rejection {
+        Rejection { position, expected: Tag::of(&self.rows[position]), found }
+    }
+
+    /// Fails a batch that must be written whole, if it has rejected rows.
+    fn check<D: Driver>(&self, session: &Session<D>, rejected: &[Rejection]) -> Result<(), Error> {
+        match rejected.first().filter(|_| !self.partial) {
+            Some(first) => {
+                Err(Error::rejected(session.table, rejected.into()).about(&self.ids[first.position]))
             }
-        });
-        if undeletable.len() == known {
-            return outcome.map(|(sent, rejected)| partition(rows, sent, rejected));
+            None => Ok(()),
         }
+    }
+
+    /// Writes the rows at these positions. If their single calls might have fared otherwise, the attempt starts again
+    /// with a later method.
+    async fn write_lists<D: Driver>(
+        &mut self,
+        session: &mut Session<D>,
+        positions: Vec<usize>,
+        sequence: Sequence,
+    ) -> Result<Vec<(usize, Written<M>)>, Error>
+    where
+        M: Model<D::Backend>,
+    {
+        let mut entries = Vec::with_capacity(positions.len());
+        for &position in &positions {
+            let (row, tag) = (&self.rows[position], Tag::of(&self.rows[position]));
+            let next = match self.action {
+                Action::Save => M::LAYOUT.next_of_all(&tag, session.facts().zone)?,
+                Action::Delete => Tag::default(),
+            };
+            let expected = (self.method == Method::Unlocked).then_some(tag);
+            entries.push(Entry { id: &self.ids[position], row, expected, next });
+        }
+        let result = match self.action {
+            Action::Save => save_lists(session, entries, sequence).await,
+            Action::Delete => delete_lists(session, &entries).await.map(|()| Some(Vec::new())),
+        };
+        self.method = match result {
+            Ok(Some(written)) => return Ok(positions.into_iter().zip(written).collect()),
+            Err(Error::Stale { .. }) if self.method == Method::Unlocked => Method::Locked,
+            Ok(None) | Err(Error::Stale { .. }) => Method::Singly,
+            Err(error) if self.may_depend_on_order(&error) => Method::Singly,
+            Err(error) => return Err(error),
+        };
+        Err(session.start_again())
+    }
+
+    fn may_depend_on_order(&self, error: &Error) -> bool {
+        use DatabaseErrorKind::{
+            ExclusionViolation, ForeignKeyViolation, RestrictViolation, UniqueViolation,
+        };
+        matches!(
+            (self.action, error),
+            (
+                Action::Save,
+                Error::Database(DieselError::DatabaseError(UniqueViolation | ExclusionViolation, _))
+            ) | (
+                Action::Delete,
+                Error::Database(DieselError::DatabaseError(ForeignKeyViolation | RestrictViolation, _))
+            )
+        )
+    }
+
+    /// Makes the single calls. `stored` has the rows as they were when they were locked, if they all could be.
+    async fn write_singly<D: Driver>(
+        &self,
+        session: &mut Session<D>,
+        stored: &[Option<M>],
+    ) -> Result<Results<M>, Error>
+    where
+        M: Model<D::Backend>,
+    {
+        let reaction =
+            if self.action == Action::Save { session.facts().update } else { session.facts().delete };
+        // If the batch goes on after a refusal, what a trigger did in place of the write must be undone.
+        let scope = if self.partial && reaction != Reaction::Plain { Scope::Atomic } else { Scope::Bare };
+        let was_current = |position: usize| {
+            stored
+                .get(position)
+                .and_then(Option::as_ref)
+                .is_some_and(|row| Tag::of(&self.rows[position]).matches(row))
+        };
+        let (mut written, mut rejected) = (Vec::new(), Vec::new());
+        for position in 0..self.rows.len() {
+            let result = match scope {
+                Scope::Bare => self.write_one(session, position).await,
+                _ => scoped!(session, scope, self.write_one(session, position)),
+            };
+            let found = match result {
+                Ok(row) => {
+                    written.extend(row.map(|row| (position, row)));
+                    continue;
+                }
+                Err(Error::Stale { found, .. }) => Some(found),
+                // A cascade from an earlier row of the batch has deleted it, as the caller wanted.
+                Err(Error::NotFound { .. }) if self.action == Action::Delete && was_current(position) => {
+                    continue;
+                }
+                Err(Error::NotFound { .. }) => None,
+                Err(Error::Refused { source: None, .. }) => Some(Tag::of(&self.rows[position])),
+                Err(error) => return Err(error),
+            };
+            rejected.push(self.rejection(position, found));
+        }
+        self.check(session, &rejected).map(|()| (written, rejected))
+    }
+
+    async fn write_one<D: Driver>(
+        &self,
+        session: &mut Session<D>,
+        position: usize,
+    ) -> Result<Option<Written<M>>, Error>
+    where
+        M: Model<D::Backend>,
+    {
+        let (id, row, tag) = (&self.ids[position], &self.rows[position], Tag::of(&self.rows[position]));
+        if self.action == Action::Save {
+            return Write::whole(id, row, Some(&tag)).save_whole(session).await.map(Some);
+        }
+        let found = save::delete_at::<M, D>(session, id, Some(&tag)).await?;
+        found.map_or(Ok(None), |found| Err(read::stale(&tag, &found)))
     }
 }
 
-/// Writes the rows that were not `rejected` under their locks. Without that list, the statements check each row.
-async fn write_accepted<M: Model<D::Backend, Id: Ord>, D: Driver>(
+/// Gives `None` if the server has not kept an order that matters.
+async fn save_lists<M: Model<D::Backend>, D: Driver>(
     session: &mut Session<D>,
-    rows: &[M],
-    order: &KeyOrder<'_, M::Id>,
-    action: Action,
-    rejected: Option<&[Rejection]>,
-) -> Result<Vec<(usize, Written<M>)>, Error> {
-    let (positions, ids) = order.accepted(rejected.unwrap_or_default());
-    let mut entries = Vec::with_capacity(ids.len());
-    for (&position, id) in positions.iter().zip(ids) {
-        let (row, tag) = (&rows[position], Tag::of(&rows[position]));
-        let next = if action == Action::Save { M::LAYOUT.next_of_all(&tag)? } else { Tag::default() };
-        entries.push(Entry { id, row, expected: rejected.is_none().then_some(tag), next });
-    }
-    if action == Action::Save {
-        let fields: Vec<_> = (0..M::LAYOUT.data.len()).collect();
-        let options =
-            WriteOptions { fields: &fields, kept: &[], reads_back: rereads(session.syntax(), M::LAYOUT) };
-        return Ok(positions.into_iter().zip(write_all(session, entries, options).await?.rows).collect());
-    }
+    entries: Vec<Entry<'_, M>>,
+    sequence: Sequence,
+) -> Result<Option<Vec<Written<M>>>, Error> {
+    let fields: Vec<_> = (0..M::LAYOUT.data.len()).collect();
+    let reads_back = !entries.iter().all(|entry| stores_as_sent(session, entry.row, 0..fields.len()));
+    let written =
+        write_all(session, entries, WriteOptions { fields: &fields, kept: &[], reads_back }).await?;
+    Ok((sequence == Sequence::Any || !written.were_reordered).then_some(written.rows))
+}
+
+/// Fails as stale if a row is not deleted, or if a cascade has taken it first.
+async fn delete_lists<M: Model<D::Backend>, D: Driver>(
+    session: &mut Session<D>,
+    entries: &[Entry<'_, M>],
+) -> Result<(), Error> {
     let backend = session.backend;
-    let mut deleted = 0;
     for chunk in entries.chunks(list::chunk_rows(backend, M::LAYOUT.keys.len() + M::LAYOUT.versions.len())) {
-        let count = session.execute::<ByText>(list::delete(backend, chunk)).await?;
-        deleted += count;
-        if count != chunk.len() && rejected.is_none() {
-            break;
+        let within = session.guarded(true);
+        let count = session.execute::<ByText>(list::delete(backend, &within, chunk)).await?;
+        session.confirm_by(count).await?;
+        if count != chunk.len() {
+            return Err(Error::stale_somewhere(session.table));
         }
     }
-    if deleted == entries.len() { Ok(Vec::new()) } else { Err(Error::stale_somewhere(session.table)) }
+    Ok(())
 }
 
 /// Splits the batch, in its own order, into the rows as they were written and those that were rejected.

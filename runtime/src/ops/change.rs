@@ -20,7 +20,7 @@ pub(crate) fn changed_fields<M: Model<DB>, DB: Backend>(backend: &DB, loaded: &M
     // Equal values can still differ: 1.0 and 1.00, one instant in two time zones, or a name that ignores case.
     let looks_same = |field: usize| match M::LAYOUT.data[field].field_type() {
         FieldType::Integer | FieldType::Bool | FieldType::Text | FieldType::Bytes => true,
-        FieldType::Decimal | FieldType::Other => {
+        FieldType::Decimal | FieldType::Float | FieldType::Time | FieldType::Other => {
             Checksum::of(backend, loaded, field) == Checksum::of(backend, edited, field)
         }
     };

@@ -1,30 +1,29 @@
-//! Inserts: with a first version, or of a key that may exist already.
+//! Inserts a row with its first versions, and gives it as it was stored.
 
-use super::lock;
 use super::read::{self, Which};
-use super::write::Write;
-use crate::backend::Backend;
+use crate::backend::facts::Reaction;
 use crate::driver::Driver;
-use crate::driver::rows::Numbered;
+use crate::driver::rows::{Numbered, Strings};
 use crate::model::Versioned;
-use crate::model::lock::Locking;
 use crate::model::values::{Clause, Model, Values};
 use crate::session::frame::Scope;
 use crate::session::{Session, retried};
 use crate::sql::inserted::Inserted;
-use crate::sql::syntax::Returning;
+use crate::sql::syntax::{Render, Returning};
 use crate::sql::{ByText, Sql};
 use crate::types::error::Error;
 use crate::types::tag::Tag;
 use crate::types::version::Advance;
 
-const OTHER_KEY: Error =
-    Error::Invalid("the row to insert does not have the key to lock; give the same key in both");
+const UNKNOWN_KEY: Error = Error::Invalid(
+    "the new row cannot be found by its key; give the key, or mark one that the table itself generates `skip_insertion`",
+);
 
 /// A model's INSERT with the versions that a new row starts at, and its key.
-pub(crate) fn first<M: Versioned + Values<M::Table, DB>, DB>(
+pub(super) async fn prepare<M: Model<D::Backend> + Values<M::Table, D::Backend>, D: Driver>(
+    session: &mut Session<D>,
     mut row: M,
-) -> Result<(M::Id, Clause<'static, DB>), Error> {
+) -> Result<(M::Id, Clause<'static, D::Backend>), Error> {
     if M::LAYOUT
         .versions
         .iter()
@@ -34,170 +33,159 @@ pub(crate) fn first<M: Versioned + Values<M::Table, DB>, DB>(
             "this call chooses the first version; remove `skip_insertion` from that field",
         ));
     }
-    Tag::new(M::LAYOUT.versions.iter().map(|version| version.advance.first())).store_in(&mut row);
+    session.recall::<M>().await?;
+    if M::LAYOUT.versions.iter().any(|version| version.is_time) {
+        // The INSERT is built once, so it needs this connection's own time zone.
+        retried!(session, Scope::Bare, session.confirm())?;
+    }
+    M::LAYOUT.first(session.facts().zone).store_in(&mut row);
     Ok((M::id_of(&row), row.insert()))
 }
 
-fn statement<'a, DB: Backend>(insert: &'a Clause<DB>, end: impl FnOnce(&mut Sql<'a, DB>)) -> Sql<'a, DB> {
+pub(super) fn statement<'a, DB: Render>(
+    insert: &'a Clause<DB>,
+    end: impl FnOnce(&mut Sql<'a, DB>),
+) -> Sql<'a, DB> {
     let mut sql = Sql::new();
     end(sql.clause(&**insert));
     sql
 }
 
-pub(crate) async fn insert<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
-    new: Result<(M::Id, Clause<'_, D::Backend>), Error>,
-) -> Result<M, Error> {
-    let (id, mut insert) = new?;
-    let scope = match session.syntax().returning {
-        Returning::Stored => Scope::Bare,
-        Returning::BeforeTriggers => Scope::Reread,
-        Returning::Nothing => Scope::Atomic,
-    };
-    retried!(session, scope, insert_and_read(session, &id, &mut insert))
+pub(super) fn has_generated_key<M: Versioned>() -> bool {
+    M::LAYOUT.keys.iter().any(|key| key.generated)
 }
 
+pub(crate) async fn insert<M: Model<D::Backend> + Values<M::Table, D::Backend>, D: Driver>(
+    session: &mut Session<D>,
+    row: M,
+) -> Result<M, Error> {
+    let (id, mut insert) = prepare(session, row).await?;
+    run(session, &id, &mut insert).await
+}
+
+pub(super) async fn run<M: Model<D::Backend>, D: Driver>(
+    session: &mut Session<D>,
+    id: &M::Id,
+    insert: &mut Clause<'_, D::Backend>,
+) -> Result<M, Error> {
+    let scope = |session: &Session<D>| match (session.syntax().returning, session.facts().insert) {
+        (Returning::Never, _) | (_, Reaction::Anything) => Scope::Atomic,
+        (_, Reaction::Plain) if !session.retry.has_polled() => Scope::Bare,
+        _ => Scope::Reread,
+    };
+    retried!(session, scope(session), async {
+        if session.syntax().returning == Returning::Never {
+            insert_and_read(session, id, insert).await
+        } else if session.facts().insert == Reaction::Anything || session.facts().refuses_returning {
+            Box::pin(insert_carefully(session, id, insert)).await
+        } else {
+            insert_returning(session, insert).await
+        }
+    })
+}
+
+/// For a table that stores the row or raises an error.
+async fn insert_returning<M: Model<D::Backend>, D: Driver>(
+    session: &mut Session<D>,
+    insert: &mut Clause<'_, D::Backend>,
+) -> Result<M, Error> {
+    let (backend, values) = (session.backend, Inserted::of(session.backend, &**insert)?);
+    if values.is_empty() {
+        session.confirm().await?;
+    }
+    let guard = session.guarded(false).guard;
+    let rows = session.fetch::<M, ByText, _>(
+        {
+            let mut sql = statement(insert, |_| {});
+            if !values.is_empty() {
+                sql = values.with_condition(M::LAYOUT, &**insert);
+                sql.and_guard(backend, (M::LAYOUT.table)(), &guard);
+            }
+            sql.returning::<M>();
+            sql
+        },
+        Numbered(false),
+    );
+    let mut rows = rows.await?;
+    session.confirm_by(rows.len()).await?;
+    if let Some((row, _)) = rows.pop_if(|_| session.facts().insert != Reaction::Plain) {
+        rows = read::own(session, Which::Key(&M::id_of(&row))).await?;
+    }
+    stored(session, rows)
+}
+
+/// For a table that may drop the row or store it elsewhere, or that cannot return it.
+async fn insert_carefully<M: Model<D::Backend>, D: Driver>(
+    session: &mut Session<D>,
+    id: &M::Id,
+    insert: &mut Clause<'_, D::Backend>,
+) -> Result<M, Error> {
+    session.confirm().await?;
+    let before =
+        if has_generated_key::<M>() { None } else { read::own::<M, D>(session, Which::Key(id)).await?.pop() };
+    let mut id = (!has_generated_key::<M>()).then(|| id.clone());
+    if !session.facts().refuses_returning {
+        let rows =
+            session.fetch::<M, ByText, _>(statement(insert, |sql| _ = sql.returning::<M>()), Numbered(false));
+        id = rows.await?.pop().map(|(row, _)| M::id_of(&row)).or(id);
+    } else if id.is_some() {
+        session.execute::<ByText>(statement(insert, |_| {})).await?;
+    } else {
+        return insert_and_describe(session, insert).await;
+    }
+    let Some(id) = id else { return Err(Error::refused(session.table)) };
+    let rows = read::own::<M, D>(session, Which::Key(&id)).await?;
+    let row = stored(session, rows)?;
+    let is_old =
+        before.is_some_and(|(old, _)| M::id_of(&old) == M::id_of(&row) && Tag::of(&old).matches(&row));
+    if is_old { Err(Error::refused(session.table)) } else { Ok(row) }
+}
+
+/// Has the server describe the key that it generates, and reads the row by that.
+async fn insert_and_describe<M: Model<D::Backend>, D: Driver>(
+    session: &mut Session<D>,
+    insert: &mut Clause<'_, D::Backend>,
+) -> Result<M, Error> {
+    let (template, string) =
+        (session.syntax().key_as_condition.ok_or(UNKNOWN_KEY)?, session.syntax().lexical.string);
+    let described = session.load(
+        statement(insert, |sql| {
+            sql.text(" RETURNING ").list(M::LAYOUT.keys, " || ' AND ' || ", |sql, key| {
+                sql.template(template, |sql, name| match name {
+                    "column" => sql.name(key.name),
+                    "column_name" => sql.text(string(key.name)),
+                    _ => sql.unknown_placeholder(),
+                })
+            });
+        }),
+        Strings,
+    );
+    let Some([condition, ..]) = described.await?.pop() else { return Err(Error::refused(session.table)) };
+    let rows = read::own(session, Which::Described(&condition)).await?;
+    stored(session, rows)
+}
+
+/// For a database that has no RETURNING, and whose triggers cannot drop a row.
 async fn insert_and_read<M: Model<D::Backend>, D: Driver>(
     session: &mut Session<D>,
     id: &M::Id,
     insert: &mut Clause<'_, D::Backend>,
 ) -> Result<M, Error> {
-    let syntax = session.syntax();
-    if syntax.returning != Returning::Nothing {
-        let rows =
-            session.fetch::<M, ByText, _>(statement(insert, |sql| _ = sql.returning::<M>()), Numbered(false));
-        let row = read::only(rows.await?)?;
-        if syntax.returning == Returning::Stored {
-            return Ok(row);
-        }
-        return read::only(read::fresh(session, Which::Key(&M::id_of(&row))).await?);
+    // The caller may yet roll back, which a table without transactions would ignore.
+    if session.depth()? > 1 {
+        session.confirm().await?;
     }
-    let generated = syntax.generated_key.as_ref().filter(|_| M::LAYOUT.keys.iter().any(|key| key.generated));
+    let generated = session.syntax().generated_key.as_ref().filter(|_| has_generated_key::<M>());
     if let Some(generated) = generated {
         // Otherwise a key that the database does not count up would be taken for that of an earlier insert.
         session.command(generated.reset).await?;
     }
     session.execute::<ByText>(statement(insert, |_| {})).await?;
-    let row =
-        read::fresh(session, generated.map_or(Which::Key(id), |key| Which::Generated(id, key))).await?.pop();
-    row.map(|(row, _)| row).ok_or(Error::Invalid(
-        "the new row cannot be found by its key; give the key, or mark an AUTO_INCREMENT key `skip_insertion`",
-    ))
+    let rows = read::own(session, generated.map_or(Which::Key(id), |key| Which::Generated(id, key))).await?;
+    if rows.is_empty() { Err(UNKNOWN_KEY) } else { read::only(rows) }
 }
 
-pub(crate) async fn find_or_insert<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
-    id: M::Id,
-    mut insert: Clause<'_, D::Backend>,
-) -> Result<M, Error> {
-    let scope = lock::scope(session)?;
-    if session.locks().locks_gaps {
-        return insert_then_find(session, &id, &mut insert).await;
-    }
-    let found = retried!(session, scope, read::locked(session, Which::Key(&id), Locking::EXCLUSIVE))?.pop();
-    if let Some((row, _)) = found {
-        return Ok(row);
-    }
-    retried!(session, Scope::Atomic, insert_or_lock(session, &id, &mut insert)).map(|(row, _)| row)
-}
-
-/// Where locking a missing key locks its gap, two who hold that gap deadlock when they insert. So the insert comes
-/// first, and is undone if its row has another key.
-async fn insert_then_find<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
-    id: &M::Id,
-    insert: &mut Clause<'_, D::Backend>,
-) -> Result<M, Error> {
-    let (values, keys) =
-        (Inserted::of(session.backend, &**insert)?, M::LAYOUT.keys.iter().map(|key| (key.name, key.name)));
-    let keys: Vec<_> = keys.collect();
-    if !keys.iter().all(|(key, _)| values.has(key)) {
-        return Err(OTHER_KEY);
-    }
-    let mut existed = false;
-    let result = retried!(session, Scope::Atomic, async {
-        let (row, inserted) = insert_or_lock(session, id, insert).await?;
-        if !inserted {
-            return Ok(row);
-        }
-        let mut is_ours: Clause<_> = Box::new(values.condition(insert, &keys));
-        let ours = read::fresh::<M, D>(session, Which::KeyIf(id, &mut is_ours)).await?;
-        if ours.is_empty() {
-            existed = true;
-            return Err(OTHER_KEY);
-        }
-        Ok(row)
-    });
-    match result {
-        Err(_) if existed => lock::find(session, id.clone(), Locking::EXCLUSIVE).await,
-        result => result,
-    }
-}
-
-pub(crate) async fn upsert<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
-    new: Result<(M::Id, Clause<'_, D::Backend>), Error>,
-    row: M,
-) -> Result<M, Error> {
-    let (id, mut insert) = new?;
-    let mut write = Write::whole(&id, &row, None);
-    // An insert without the key could never clash with the existing row.
-    let generated = M::LAYOUT.keys.iter().any(|key| key.generated);
-    if generated || !session.locks().locks_gaps {
-        let updated = retried!(session, write.scope(session.syntax()), write.try_apply(session))?;
-        match updated {
-            Some(row) => return Ok(row),
-            None if generated => return self::insert(session, Ok((id, insert))).await,
-            None => {}
-        }
-    }
-    retried!(session, Scope::Atomic, async {
-        match insert_or_lock(session, &id, &mut insert).await? {
-            (row, true) => Ok(row),
-            (_, false) => write.apply(session).await,
-        }
-    })
-}
-
-/// Gives the locked row, and whether this call inserted it.
-async fn insert_or_lock<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
-    id: &M::Id,
-    insert: &mut Clause<'_, D::Backend>,
-) -> Result<(M, bool), Error> {
-    let mut tolerant = true;
-    loop {
-        let inserted = try_insert::<M, D>(session, insert, tolerant).await?;
-        let found = read::locked(session, Which::Key(id), Locking::EXCLUSIVE).await?.pop();
-        if let Some((row, _)) = found {
-            return Ok((row, inserted));
-        }
-        if inserted || !tolerant {
-            return Err(OTHER_KEY);
-        }
-        // The row is gone again, or another unique column clashed. A plain insert succeeds or says which.
-        tolerant = false;
-    }
-}
-
-/// Inserts, and says whether it did. If `tolerant`, an existing key is no error.
-async fn try_insert<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
-    insert: &mut Clause<'_, D::Backend>,
-    tolerant: bool,
-) -> Result<bool, Error> {
-    let (layout, dialect) = (M::LAYOUT, session.dialect());
-    let count = session.execute::<ByText>(statement(insert, |sql| {
-        sql.template(if tolerant { dialect.syntax().unless_present } else { "" }, |sql, name| match name {
-            "keys" => sql.key_names(layout),
-            "first_key" => sql.name(layout.keys[0].name),
-            "stored_first_key" => sql.column(layout, layout.keys[0].name),
-            _ => sql.unknown_placeholder(),
-        });
-    }));
-    match count.await {
-        Ok(count) => Ok(count > 0),
-        Err(error) if tolerant && dialect.means_row_exists(&error) => Ok(false),
-        Err(error) => Err(error.into()),
-    }
+/// The row that was read after its insert.
+fn stored<M: Versioned, D: Driver>(session: &Session<D>, rows: Vec<(M, usize)>) -> Result<M, Error> {
+    if rows.is_empty() { Err(Error::refused(session.table)) } else { read::only(rows) }
 }

@@ -1,6 +1,6 @@
 //! Locking reads for the caller's transaction.
 
-use super::batch::KeyOrder;
+use super::key_order::KeyOrder;
 use super::read::{self, Which};
 use crate::backend::locks::Timeouts;
 use crate::driver::Driver;
@@ -29,6 +29,7 @@ pub(crate) async fn find<M: Model<D::Backend>, D: Driver>(
     locking: Locking,
 ) -> Result<M, Error> {
     let scope = scope(session)?;
+    session.recall::<M>().await?;
     read::only(retried!(session, scope, read::locked(session, Which::Key(&id), locking))?)
 }
 
@@ -38,7 +39,10 @@ pub(crate) async fn current<M: Model<D::Backend>, D: Driver>(
     expected: Tag,
     locking: Locking,
 ) -> Result<(), Error> {
-    read::verify(&expected, &find::<M, D>(session, id, locking).await?)
+    let scope = scope(session)?;
+    session.recall_to_check_version::<M>().await?;
+    let rows = retried!(session, scope, read::locked::<M, D>(session, Which::Key(&id), locking))?;
+    read::verify(&expected, &read::only(rows)?)
 }
 
 pub(crate) async fn find_all<M: Model<D::Backend, Id: Ord>, D: Driver>(
@@ -48,7 +52,8 @@ pub(crate) async fn find_all<M: Model<D::Backend, Id: Ord>, D: Driver>(
 ) -> Result<Vec<M>, Error> {
     scope(session)?;
     let order = KeyOrder::of(&ids)?;
-    retried!(session, Scope::Atomic, async {
+    session.recall::<M>().await?;
+    retried!(session, Scope::Lists, async {
         let rows = order.lock::<M, D>(session, locking).await?;
         let missing = rows.iter().enumerate().filter(|(_, row)| row.is_none() && !locking.skip_locked);
         let missing: Vec<_> = missing
@@ -70,6 +75,7 @@ pub(crate) async fn matching<'c, M: Model<D::Backend>, D: Driver>(
     locking: Locking,
 ) -> Result<Vec<M>, Error> {
     let (scope, limit) = (scope(session)?, limit.map(i64::from));
+    session.recall::<M>().await?;
     let rows = retried!(session, scope, {
         read::locked(session, Which::Filter { filter: &mut filter, order: order.as_mut(), limit }, locking)
     })?;

@@ -2,6 +2,7 @@
 
 use super::read::{self, Which};
 use super::write::Write;
+use crate::backend::facts::Reaction;
 use crate::driver::Driver;
 use crate::model::Diff;
 use crate::model::lock::Locking;
@@ -11,7 +12,7 @@ use crate::session::frame::Scope;
 use crate::session::{Session, retried};
 use crate::sql::row::Set;
 use crate::types::error::Error;
-use crate::types::outcome::{Changed, OnConflict};
+use crate::types::outcome::{Changed, Guarded, OnConflict};
 use crate::types::tag::Tag;
 
 pub(crate) async fn update_changed<M: Model<D::Backend> + Diff, D: Driver>(
@@ -27,6 +28,7 @@ pub(crate) async fn update_changed<M: Model<D::Backend> + Diff, D: Driver>(
         (0..layout.data.len()).filter(|&field| M::differs(loaded, other, field)).collect()
     };
     let (id, ours) = (&protected.id, differing(edited));
+    session.recall_to_check_version::<M>().await?;
     if ours.is_empty() {
         return read::only(retried!(session, Scope::Bare, read::fresh(session, Which::Key(id)))?)
             .map(Changed::Saved);
@@ -35,12 +37,13 @@ pub(crate) async fn update_changed<M: Model<D::Backend> + Diff, D: Driver>(
     let expected = protected.tag.only(slots);
     if !expected.is_empty() {
         let mut write = Write::new(id, Set::Fields(edited, &ours), Some(&expected), slots);
-        let stored = retried!(session, write.scope(session.syntax()), write.try_apply(session))?;
-        if let Some(row) = stored {
+        let outcome = retried!(session, write.scope(session), write.apply(session))?;
+        if let Guarded::Applied(row) = outcome {
             return Ok(Changed::Saved(row));
         }
     }
-    retried!(session, Scope::Reread, async {
+    let scope = |reaction| if reaction == Reaction::Anything { Scope::Atomic } else { Scope::Reread };
+    retried!(session, scope(session.facts().update), async {
         let stored = read::only(read::locked(session, Which::Key(id), Locking::FOR_WRITE).await?)?;
         let theirs = differing(&stored);
         // Equal edits collide too: two decrements of one number look alike, and merging would lose one.
@@ -55,7 +58,7 @@ pub(crate) async fn update_changed<M: Model<D::Backend> + Diff, D: Driver>(
         }
         let current = Tag::of(&stored).only(slots);
         Write::new(id, Set::Fields(edited, &ours), Some(&current), slots)
-            .apply(session)
+            .save(session)
             .await
             .map(Changed::Saved)
     })

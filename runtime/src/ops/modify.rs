@@ -7,9 +7,9 @@ use diesel::result::DatabaseErrorKind;
 use super::adaptive::queue::Ticket;
 use super::adaptive::{Plan, RowStats};
 use super::body::{self, Body};
-use super::change::{Loaded, WithOriginal, changed_fields};
+use super::change::{Loaded, Original, WithOriginal, changed_fields};
 use super::read::{self, Which};
-use super::reread::{after_own_writes, lock_unchanged, read_back};
+use super::reread::{after_own_writes, lock_unchanged};
 use super::write::Write;
 use crate::backend::Backend;
 use crate::backend::locks::Timeouts;
@@ -21,7 +21,6 @@ use crate::model::protected::Protected;
 use crate::model::values::Model;
 use crate::session::frame::Scope;
 use crate::session::{Session, scoped};
-use crate::sql::syntax::Returning;
 use crate::types::error::Error;
 use crate::types::mark::database_error;
 use crate::types::observe;
@@ -37,6 +36,7 @@ pub(crate) async fn modify<M: Model<D::Backend>, B: Body<D, M, T, E>, D: Driver,
     body: B,
 ) -> Result<(M, T), E> {
     session.retry.rereads = true;
+    session.recall::<M>().await?;
     let mut call = Modify {
         target,
         body,
@@ -60,14 +60,15 @@ pub(crate) async fn modify<M: Model<D::Backend>, B: Body<D, M, T, E>, D: Driver,
         // A deadlock would come again if the closure takes a shared lock on the row, as a foreign key does. Polling for
         // a lock should not run the closure each time.
         call.must_lock |= matches!(error, Error::Conflict(_)) || error.is_busy();
+        let has_collided = !session.is_starting_again(&error);
         match session.decide(error) {
-            Ok(_) if queues => {}
+            Ok(wait) if queues || wait.is_zero() => {}
             Ok(wait) => drop(D::sleep(wait, None).get().await),
             Err(error) => return Err(body::conclude(error, call.failed)),
         }
         // Only under a lock can the closure's own writes to the row be told from those of others.
         call.must_lock |= B::USES_CONNECTION && session.retry.is_stuck();
-        (call.failed, call.failures) = (None, call.failures.saturating_add(1));
+        (call.failed, call.failures) = (None, call.failures.saturating_add(has_collided.into()));
     }
 }
 
@@ -208,7 +209,7 @@ impl<'c, M: Model<DB>, B, DB: Backend, T, E> Modify<'c, M, B, DB, T, E> {
         match (&mut self.target, found) {
             (Locate::Key(id), _) => Which::Key(id),
             (Locate::Filter(filter), Some(id)) => Which::KeyIf(id, filter),
-            (Locate::Filter(filter), None) => Which::Filter { filter, order: None, limit: Some(2) },
+            (Locate::Filter(filter), None) => Which::Only(filter),
         }
     }
 
@@ -240,7 +241,8 @@ impl<'c, M: Model<DB>, B, DB: Backend, T, E> Modify<'c, M, B, DB, T, E> {
                 let moved = "the row stopped matching the filter before it was locked";
                 return Err(database_error(DatabaseErrorKind::SerializationFailure, moved).into());
             }
-            self.change(session, read::single(M::LAYOUT, rows)?, Guard::Held).await
+            let edited = self.edit(session, read::single(M::LAYOUT, rows)?).await?;
+            self.save(session, edited, Guard::Held).await
         })
     }
 
@@ -262,27 +264,54 @@ impl<'c, M: Model<DB>, B, DB: Backend, T, E> Modify<'c, M, B, DB, T, E> {
         } else if locks {
             Scope::Reread
         } else {
-            Write::whole(&M::id_of(&row.row), &row.row, Some(&Tag::of(&row.row))).scope(session.syntax())
+            // Whether the write needs a transaction depends on the values that the closure sets.
+            let edited = scoped!(session, Scope::Bare, self.edit(session, row))?;
+            let Edited { row, protected, fields, .. } = &edited;
+            let write =
+                Write { knows_row: true, ..Write::fields(&protected.id, row, fields, Some(&protected.tag)) };
+            let scope = if fields.is_empty() { Scope::Bare } else { write.scope(session) };
+            return scoped!(session, scope, self.save(session, edited, Guard::Version));
         };
-        scoped!(session, scope, self.change(session, row, if locks { Guard::Lock } else { Guard::Version }))
+        scoped!(session, scope, async {
+            let edited = self.edit(session, row).await?;
+            self.save(session, edited, if locks { Guard::Lock } else { Guard::Version }).await
+        })
     }
 
-    async fn change<D: Driver<Backend = DB>>(
+    /// Runs the closure.
+    async fn edit<D: Driver<Backend = DB>>(
         &mut self,
         session: &mut Session<D>,
         Loaded { mut row, original }: Loaded<M>,
-        guard: Guard,
-    ) -> Result<(M, T), Error>
+    ) -> Result<Edited<M, T>, Error>
     where
         B: Body<D, M, T, E>,
     {
         let protected = Protected::of(&row);
         let output = body::call(&mut self.body, session, &mut row, &mut self.failed).await?;
         protected.check(&row)?;
-        let fields = changed_fields(session.backend, &original.row, &row);
-        if fields.is_empty() && !self.always_writes {
-            return Ok((original.row, output));
+        Ok(Edited {
+            fields: changed_fields(session.backend, &original.row, &row),
+            row,
+            original,
+            protected,
+            output,
+        })
+    }
+
+    async fn save<D: Driver<Backend = DB>>(
+        &mut self,
+        session: &mut Session<D>,
+        edited: Edited<M, T>,
+        guard: Guard,
+    ) -> Result<(M, T), Error>
+    where
+        B: Body<D, M, T, E>,
+    {
+        if edited.fields.is_empty() && !self.always_writes {
+            return Ok((edited.original.row, edited.output));
         }
+        let Edited { row, original, protected, fields, output } = edited;
         let expected = match guard {
             Guard::Held if B::USES_CONNECTION => {
                 Tag::of(&after_own_writes(session, &original, &fields).await?)
@@ -293,13 +322,24 @@ impl<'c, M: Model<DB>, B, DB: Backend, T, E> Modify<'c, M, B, DB, T, E> {
             }
             Guard::Held | Guard::Version => protected.tag,
         };
-        let mut write = Write::fields(&protected.id, &row, &fields, Some(&expected));
-        if session.depth()? > 0 || session.syntax().returning != Returning::Nothing {
-            return Ok((write.apply(session).await?, output));
-        }
-        let sent = write.apply_whole(session).await?.stored(row);
-        Ok((read_back(session, sent).await, output))
+        let mut write = Write {
+            is_held: !matches!(guard, Guard::Version),
+            knows_row: !B::USES_CONNECTION,
+            ..Write::fields(&protected.id, &row, &fields, Some(&expected))
+        };
+        let written = write.save_whole(session).await?;
+        Ok((written.stored(row), output))
     }
+}
+
+/// A row on which the closure has run.
+struct Edited<M: Versioned, T> {
+    row: M,
+    original: Original<M>,
+    protected: Protected<M>,
+    /// The data fields that it has changed.
+    fields: Vec<usize>,
+    output: T,
 }
 
 /// What keeps other writers from getting in between the read and the write.

@@ -1,10 +1,10 @@
 //! Plain and locking reads: the steps that the operations share.
 
-use std::any::type_name;
 use std::time::Duration;
 
 use super::timed_lock;
 use crate::backend::Backend;
+use crate::backend::facts::Key;
 use crate::backend::locks::{Timeouts, Wait};
 use crate::driver::Driver;
 use crate::driver::rows::{Numbered, RowMapper};
@@ -13,11 +13,12 @@ use crate::model::layout::Layout;
 use crate::model::lock::{LockMode, Locking};
 use crate::model::values::{Clause, Model};
 use crate::session::Session;
+use crate::sql::admission::Variation;
+use crate::sql::restriction::{Guard, Restriction};
 use crate::sql::syntax::{GeneratedKey, Render};
-use crate::sql::{ByText, Find, Sql, list};
+use crate::sql::{ByText, Find, GuardedFind, Sql, list};
 use crate::types::error::Error;
 use crate::types::observe;
-use crate::types::settings::whole_millis;
 use crate::types::tag::Tag;
 
 /// The rows that a SELECT is after.
@@ -27,6 +28,8 @@ pub(crate) enum Which<'a, 'c, M: Versioned, DB> {
     KeyIf(&'a M::Id, &'a mut Clause<'c, DB>),
     /// The row with this key, numbered 1 if it matches and 0 if not.
     KeyTested(&'a M::Id, &'a mut Clause<'c, DB>),
+    /// The one row that should match. A second is read to show that it is not alone.
+    Only(&'a mut Clause<'c, DB>),
     /// In the given order, or else by key.
     Filter {
         filter: &'a mut Clause<'c, DB>,
@@ -37,35 +40,57 @@ pub(crate) enum Which<'a, 'c, M: Versioned, DB> {
     List(&'a [&'a M::Id]),
     /// The row that was just inserted under this key, of which the database has generated a part.
     Generated(&'a M::Id, &'static GeneratedKey),
+    /// The row that meets a condition which the server has written.
+    Described(&'a str),
 }
 
-impl<'a, M: Versioned, DB> Which<'a, '_, M, DB> {
+impl<'a, 'c, M: Versioned, DB> Which<'a, 'c, M, DB> {
     /// A list, or the cheaper statement for a single key.
     pub fn each(ids: &'a [&'a M::Id]) -> Self {
         if let [id] = ids { Self::Key(id) } else { Self::List(ids) }
     }
 
-    fn numbering(&self) -> Numbered {
+    /// The row with this key, numbered 1 if it meets any `condition`.
+    pub fn tested(id: &'a M::Id, condition: Option<&'a mut Clause<'c, DB>>) -> Self {
+        condition.map_or(Self::Key(id), |condition| Self::KeyTested(id, condition))
+    }
+
+    /// How many rows the caller has named.
+    fn named_rows(&self) -> usize {
+        match self {
+            Self::List(ids) => ids.len(),
+            Self::Filter { .. } => 0,
+            _ => 1,
+        }
+    }
+
+    pub fn numbering(&self) -> Numbered {
         Numbered(matches!(self, Self::KeyTested(..) | Self::List(_)))
     }
 }
 
 /// How a SELECT locks its rows, and for how long it may run.
-#[derive(Clone, Copy, Default)]
 pub(super) struct Form {
+    pub within: Restriction,
     pub lock: Option<(LockMode, Wait)>,
     pub limit: Option<Duration>,
+}
+
+impl From<Restriction> for Form {
+    fn from(within: Restriction) -> Self {
+        Self { within, lock: None, limit: None }
+    }
 }
 
 fn statement<'a, M: Model<DB>, DB: Backend>(
     backend: &DB,
     which: &'a Which<M, DB>,
-    form: Form,
+    form: &Form,
 ) -> Sql<'a, DB> {
-    let layout = M::LAYOUT;
+    let (layout, within) = (M::LAYOUT, &form.within);
     let mut sql = Sql::read();
-    if let Some(limit) = form.limit {
-        sql.vary((type_name::<(M, Form)>(), whole_millis(limit)));
+    if form.limit.is_some() {
+        sql.vary(Variation::Limit);
     }
     match matches!(which, Which::List(_)) {
         false if form.limit.is_none() => sql.text("SELECT "),
@@ -73,23 +98,43 @@ fn statement<'a, M: Model<DB>, DB: Backend>(
     };
     sql.node(M::selection());
     match which {
-        Which::Key(id) => sql.text(" FROM ").table(layout).where_key::<M>(id),
-        Which::KeyIf(id, filter) => sql.text(" FROM ").table(layout).where_key::<M>(id).and(&***filter),
+        Which::Key(id) => sql.text(" FROM ").table(layout).where_key::<M>(backend, within, id),
+        Which::KeyIf(id, filter) => {
+            sql.text(" FROM ").table(layout).where_key::<M>(backend, within, id).and(&***filter)
+        }
         Which::KeyTested(id, test) => sql
             .text(", CASE WHEN ")
             .clause(&***test)
             .text(" THEN 1 ELSE 0 END FROM ")
             .table(layout)
-            .where_key::<M>(id),
+            .where_key::<M>(backend, within, id),
+        Which::Only(filter) => {
+            sql.text(" FROM ")
+                .table(layout)
+                .where_within::<M>(backend, within)
+                .and(&***filter)
+                .text(" ORDER BY ");
+            sql.list(layout.keys, ", ", |sql, key| sql.column(layout, key.name)).text(" LIMIT 2")
+        }
+        Which::Described(condition) => {
+            sql.text(" FROM ").table(layout).text(" WHERE ").text(*condition).once()
+        }
         Which::Filter { filter, order, limit } => {
-            sql.text(" FROM ").table(layout).text(" WHERE ").clause(&***filter).text(" ORDER BY ");
+            sql.text(" FROM ")
+                .table(layout)
+                .where_within::<M>(backend, within)
+                .and(&***filter)
+                .text(" ORDER BY ");
             match order {
                 Some(order) => sql.clause(&***order),
                 None => sql.list(layout.keys, ", ", |sql, key| sql.column(layout, key.name)),
             };
             sql.list(*limit, "", |sql, limit| sql.text(" LIMIT ").node(DB::bind_integer(limit)))
         }
-        Which::List(ids) => list::select::<M, DB>(backend, &mut sql, ids),
+        Which::List(ids) => {
+            sql.vary_as_list((form.lock, form.limit), 0);
+            list::select::<M, DB>(backend, within, &mut sql, ids)
+        }
         Which::Generated(id, generated) => {
             sql.text(" FROM ").table(layout).text(" WHERE ").text(generated.value).text(" > 0");
             sql.list(layout.keys.iter().enumerate(), "", |sql, (index, key)| {
@@ -107,15 +152,16 @@ fn statement<'a, M: Model<DB>, DB: Backend>(
 pub(super) async fn select<M: Model<D::Backend>, D: Driver, S: RowMapper<M>>(
     session: &mut Session<D>,
     which: &mut Which<'_, '_, M, D::Backend>,
-    form: Form,
+    form: &Form,
     mapper: S,
 ) -> Result<Vec<S::Output>, Error> {
     let backend = session.backend;
     let has_clause = form.lock.is_some() && session.locks().has_row_locks();
-    Ok(if matches!(which, Which::Key(_)) && !has_clause {
-        session.fetch::<M, Find<M>, S>(statement(backend, which, form), mapper).await?
-    } else {
-        session.fetch::<M, ByText, S>(statement(backend, which, form), mapper).await?
+    let is_find = matches!(which, Which::Key(_)) && !has_clause;
+    Ok(match form.within.guard {
+        _ if !is_find => session.fetch::<M, ByText, S>(statement(backend, which, form), mapper).await?,
+        Guard::Needless => session.fetch::<M, Find<M>, S>(statement(backend, which, form), mapper).await?,
+        _ => session.fetch::<M, GuardedFind<M>, S>(statement(backend, which, form), mapper).await?,
     })
 }
 
@@ -133,27 +179,62 @@ pub(crate) async fn plain_with<M: Model<D::Backend>, D: Driver, S: RowMapper<M>>
     mut which: Which<'_, '_, M, D::Backend>,
     mapper: S,
 ) -> Result<Vec<S::Output>, Error> {
-    select(session, &mut which, Form::default(), mapper).await
+    // The guard settles the facts before a closure runs on the row, so that it need not run again.
+    let form = session.guarded(true).into();
+    let rows = select(session, &mut which, &form, mapper).await?;
+    session.confirm_by(rows.len()).await?;
+    Ok(rows)
 }
 
-/// Reads rows that we have just written or tried to. Where plain reads use a snapshot, one inside a transaction would
-/// show an old snapshot, or fix the snapshot for the caller's later reads. There this is a locking read.
+/// Reads the latest state of rows that we have just tried to write.
 pub(crate) async fn fresh<M: Model<D::Backend>, D: Driver>(
+    session: &mut Session<D>,
+    mut which: Which<'_, '_, M, D::Backend>,
+) -> Result<Vec<(M, usize)>, Error> {
+    let (form, mapper) = (latest(session, true)?, which.numbering());
+    if form.lock.is_none() {
+        plain(session, which).await
+    } else {
+        select(session, &mut which, &form, mapper).await
+    }
+}
+
+/// Reads rows that we hold or have just written, even if that has moved them out of the model's `base_query`.
+pub(crate) async fn own<M: Model<D::Backend>, D: Driver>(
     session: &mut Session<D>,
     which: Which<'_, '_, M, D::Backend>,
 ) -> Result<Vec<(M, usize)>, Error> {
     let mapper = which.numbering();
-    fresh_with(session, which, mapper).await
+    own_with(session, which, mapper).await
 }
 
-pub(crate) async fn fresh_with<M: Model<D::Backend>, D: Driver, S: RowMapper<M>>(
+pub(crate) async fn own_with<M: Model<D::Backend>, D: Driver, S: RowMapper<M> + Copy>(
     session: &mut Session<D>,
     mut which: Which<'_, '_, M, D::Backend>,
     mapper: S,
 ) -> Result<Vec<S::Output>, Error> {
-    let locks = session.locks().plain_reads_use_snapshot && session.depth()? > 0;
-    let lock = locks.then_some((LockMode::Exclusive, Wait::Queue));
-    select(session, &mut which, Form { lock, limit: None }, mapper).await
+    // A hidden row may have the same key, as under an index that is unique only among the rows which are not deleted.
+    if M::LAYOUT.has_base_query && session.facts().key != Key::Unique {
+        let form = latest(session, true)?;
+        let rows = select(session, &mut which, &form, mapper).await?;
+        if rows.len() >= which.named_rows() {
+            return Ok(rows);
+        }
+    }
+    let form = latest(session, false)?;
+    select(session, &mut which, &form, mapper).await
+}
+
+/// Where plain reads use a snapshot, one inside a transaction could show an old snapshot, or fix the snapshot for later
+/// reads. There the read locks, unless it is the first plain one of a transaction that is about to end.
+fn latest<D: Driver>(session: &mut Session<D>, is_scoped: bool) -> Result<Form, Error> {
+    let locks = session.locks().plain_reads_use_snapshot
+        && session.depth()? > 0
+        && !session.is_in_short_transaction();
+    Ok(Form {
+        lock: locks.then_some((LockMode::Exclusive, Wait::Queue)),
+        ..session.unguarded(is_scoped).into()
+    })
 }
 
 /// Reads with a lock, within the session's lock timeout. Where timeouts are per transaction it is the frame that sets
@@ -174,30 +255,63 @@ pub(crate) async fn locked_with<M: Model<D::Backend>, D: Driver, S: RowMapper<M>
     mapper: S,
 ) -> Result<Vec<S::Output>, Error> {
     let _wait = observe::LockWait::start(session.table);
+    session.take_write_lock(M::LAYOUT).await?;
+    let rows = lock_rows(session, &mut which, locking, mapper).await?;
+    if !session.facts().has_policies || locking.skip_locked || rows.len() >= which.named_rows() {
+        return Ok(rows);
+    }
+    // A row policy hides from a locking read the rows that we may see but not update.
+    let form = session.unguarded(locking.is_scoped).into();
+    let visible = select(session, &mut which, &form, mapper).await?.len();
+    if visible <= rows.len() {
+        return Ok(rows);
+    }
+    // They may also have been inserted just now.
+    let rows = lock_rows(session, &mut which, locking, mapper).await?;
+    if rows.len() < visible { Err(Error::refused(session.table)) } else { Ok(rows) }
+}
+
+/// Runs the locking statement. Its guard keeps it from a table on which row locks would hold nothing, and settles the
+/// facts for a write that follows.
+async fn lock_rows<M: Model<D::Backend>, D: Driver, S: RowMapper<M> + Copy>(
+    session: &mut Session<D>,
+    which: &mut Which<'_, '_, M, D::Backend>,
+    locking: Locking,
+    mapper: S,
+) -> Result<Vec<S::Output>, Error> {
     let timeout = session.lock_timeout();
+    let has_guard = session.locks().has_row_locks() || locking.mode == LockMode::NoKey;
     let wait = match timeout {
         _ if locking.skip_locked => Wait::Skip,
         Some(Duration::ZERO) => Wait::Fail,
         _ => Wait::Queue,
     };
-    session.take_write_lock(M::LAYOUT).await?;
-    match timeout.filter(|_| session.locks().timeouts == Timeouts::PerConnection) {
+    let within =
+        if has_guard { session.guarded(locking.is_scoped) } else { session.unguarded(locking.is_scoped) };
+    let form = Form { within, lock: Some((locking.mode, wait)), limit: None };
+    let servers_limit = Duration::from_secs(session.facts().lock_wait);
+    let timeout = timeout.or((session.waits_in_steps() && wait == Wait::Queue).then_some(servers_limit));
+    let rows = match timeout.filter(|_| session.locks().timeouts == Timeouts::PerConnection) {
         Some(timeout) => {
-            timed_lock::select_within(session, &mut which, locking.mode, wait, timeout, mapper).await
+            timed_lock::select_within(session, which, form.within, locking.mode, wait, timeout, mapper)
+                .await?
         }
-        None => {
-            select(session, &mut which, Form { lock: Some((locking.mode, wait)), limit: None }, mapper).await
-        }
+        None => select(session, which, &form, mapper).await?,
+    };
+    if has_guard {
+        session.confirm_by(rows.len()).await?;
     }
+    Ok(rows)
 }
 
 /// Where the database limits a write's wait only in whole seconds, first locks its row within the timeout of the
-/// transaction around the call.
+/// transaction around the call, or in short steps.
 pub(crate) async fn lock_in_time<M: Model<D::Backend>, D: Driver>(
     session: &mut Session<D>,
     id: &M::Id,
 ) -> Result<(), Error> {
-    if session.is_in_timed_transaction() && session.locks().timeouts == Timeouts::PerConnection {
+    let is_timed = session.is_in_timed_transaction() && session.locks().timeouts == Timeouts::PerConnection;
+    if is_timed || session.waits_in_steps() {
         locked::<M, D>(session, Which::Key(id), Locking::FOR_WRITE).await?;
     }
     Ok(())
@@ -211,18 +325,25 @@ pub(crate) async fn locked_list<M: Model<D::Backend>, D: Driver>(
 ) -> Result<Vec<Option<M>>, Error> {
     let mut rows = Vec::with_capacity(ids.len());
     for chunk in ids.chunks(list::chunk_rows(session.backend, M::LAYOUT.keys.len())) {
-        place(&mut rows, chunk.len(), locked(session, Which::each(chunk), locking).await?);
+        place(&mut rows, chunk.len(), locked(session, Which::each(chunk), locking).await?)?;
     }
     Ok(rows)
 }
 
 /// Appends `count` places to `rows`, and fills those that the numbers name.
-pub(crate) fn place<M>(rows: &mut Vec<Option<M>>, count: usize, numbered: Vec<(M, usize)>) {
+pub(crate) fn place<M: Versioned>(
+    rows: &mut Vec<Option<M>>,
+    count: usize,
+    numbered: Vec<(M, usize)>,
+) -> Result<(), Error> {
     let start = rows.len();
     rows.resize_with(start + count, || None);
     for (row, position) in numbered {
-        rows[start + position.min(count - 1)] = Some(row);
+        if rows[start + position.min(count - 1)].replace(row).is_some() {
+            return Err(Error::Ambiguous { table: M::LAYOUT.name() });
+        }
     }
+    Ok(())
 }
 
 /// The one row that a read should have found.
@@ -247,16 +368,4 @@ pub(crate) fn stale<M: Versioned>(expected: &Tag, stored: &M) -> Error {
 
 pub(crate) fn verify<M: Versioned>(expected: &Tag, stored: &M) -> Result<(), Error> {
     if expected.matches(stored) { Ok(()) } else { Err(stale(expected, stored)) }
-}
-
-/// Why a write at `expected` matched no row.
-pub(crate) async fn explain_miss<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
-    id: &M::Id,
-    expected: Option<&Tag>,
-) -> Error {
-    fresh::<M, D>(session, Which::Key(id))
-        .await
-        .and_then(only)
-        .map_or_else(|error| error, |row| stale(&expected.cloned().unwrap_or_default(), &row))
 }

@@ -16,8 +16,8 @@ pub(crate) async fn after_own_writes<M: Model<D::Backend>, D: Driver>(
     original: &Original<M>,
     fields: &[usize],
 ) -> Result<M, Error> {
-    let rows = read::fresh_with(session, Which::Key(&M::id_of(&original.row)), WithOriginal { hashes: true })
-        .await?;
+    let rows =
+        read::own_with(session, Which::Key(&M::id_of(&original.row)), WithOriginal { hashes: true }).await?;
     let stored = read::single(M::LAYOUT, rows)?.original;
     match original.first_overwritten(session.backend, &stored, fields)? {
         Some(field) => Err(Error::WrittenTwice { table: M::LAYOUT.name(), field }),
@@ -45,17 +45,4 @@ pub(super) async fn lock_unchanged<M: Model<D::Backend>, D: Driver>(
         return Err(read::stale(&expected, &stored.row));
     }
     read::verify(&expected, &stored.row)
-}
-
-/// The stored form of a row that has just been committed without being returned. If another writer has replaced it
-/// already, or the read fails, the write still stands, and we give the row as it was sent.
-pub(super) async fn read_back<M: Model<D::Backend>, D: Driver>(session: &mut Session<D>, sent: M) -> M {
-    match read::plain(session, Which::Key(&M::id_of(&sent))).await.and_then(read::only) {
-        Ok(stored) if Tag::of(&sent).matches(&stored) => stored,
-        Ok(_) => sent,
-        Err(error) => {
-            session.diagnose(error).await;
-            sent
-        }
-    }
 }

@@ -1,18 +1,21 @@
 //! Writes that check a version which the caller holds.
 
+use super::careful;
 use super::read::{self, Which};
 use super::write::{Write, comparable};
+use crate::backend::facts::Reaction;
 use crate::driver::Driver;
+use crate::model::Versioned;
 use crate::model::layout::Layout;
-use crate::model::lock::Locking;
 use crate::model::protected::check_counters;
 use crate::model::values::{Clause, Model};
 use crate::session::frame::Scope;
 use crate::session::{Session, retried};
+use crate::sql::ByText;
 use crate::sql::assignments::Assignments;
 use crate::sql::row::{self, Set};
-use crate::sql::{ByText, Sql};
 use crate::types::error::Error;
+use crate::types::outcome::Guarded;
 use crate::types::slots::Slots;
 use crate::types::tag::{Expected, Tag};
 
@@ -21,9 +24,10 @@ pub(crate) async fn update<M: Model<D::Backend>, D: Driver>(
     row: M,
 ) -> Result<M, Error> {
     check_counters(&row)?;
+    session.recall_to_check_version::<M>().await?;
     let (id, expected) = (M::id_of(&row), Tag::of(&row));
     let mut write = Write::whole(&id, &row, Some(&expected));
-    let written = retried!(session, write.scope(session.syntax()), write.apply_whole(session))?;
+    let written = retried!(session, write.scope(session), write.save_whole(session))?;
     Ok(written.stored(row))
 }
 
@@ -39,19 +43,21 @@ pub(crate) async fn update_group<M: Model<D::Backend>, D: Driver>(
             "that column is no version of the model; pass the column of a `#[version]` field",
         ));
     };
+    session.recall_to_check_version::<M>().await?;
     let fields: Vec<_> = (0..layout.data.len()).filter(|&index| layout.data[index].slot == slot).collect();
     let (id, expected) = (M::id_of(&row), Tag::of(&row).only(Slots::only(slot)));
     let mut write = Write::new(&id, Set::Fields(&row, &fields), Some(&expected), Slots::only(slot));
-    retried!(session, write.scope(session.syntax()), write.apply(session))
+    retried!(session, write.scope(session), write.save(session))
 }
 
 pub(crate) async fn touch<M: Model<D::Backend>, D: Driver>(
     session: &mut Session<D>,
     row: M,
 ) -> Result<M, Error> {
+    session.recall_to_check_version::<M>().await?;
     let (id, expected) = (M::id_of(&row), Tag::of(&row));
     let mut write = Write::new(&id, Set::Nothing, Some(&expected), expected.slots());
-    retried!(session, write.scope(session.syntax()), write.apply(session))
+    retried!(session, write.scope(session), write.save(session))
 }
 
 pub(crate) async fn patch<M: Model<D::Backend>, D: Driver>(
@@ -69,16 +75,21 @@ pub(crate) async fn patch<M: Model<D::Backend>, D: Driver>(
             layout.data.iter().filter(|field| field.slot == slot).filter_map(|field| field.column);
         layout.protected(grouped.find(written).unwrap_or(layout.versions[slot].name))
     })?;
+    session.recall_to_check_version::<M>().await?;
+    let mut found = None;
     for tag in &candidates {
+        if is_ruled_out(tag.as_ref(), found.as_ref()) {
+            continue;
+        }
         // An empty patch still advances a version, or two of them at one version would both succeed.
         let first = tag.as_ref().and_then(|tag| tag.slots().first()).map_or(Slots::ROW, Slots::only);
         let mut write = Write::new(&id, Set::Changes(&mut changes), tag.as_ref(), needed.or_if_empty(first));
-        let stored = retried!(session, write.scope(session.syntax()), write.try_apply(session))?;
-        if let Some(row) = stored {
-            return Ok(row);
+        match retried!(session, write.scope(session), write.apply(session))? {
+            Guarded::Applied(row) => return Ok(row),
+            Guarded::Refused(row) => found = Some(row),
         }
     }
-    explain_misses::<M, D, M>(session, &id, candidates).await
+    fail_as_stale(session, &id, candidates, found).await
 }
 
 pub(crate) async fn delete<M: Model<D::Backend>, D: Driver>(
@@ -89,46 +100,51 @@ pub(crate) async fn delete<M: Model<D::Backend>, D: Driver>(
     let layout = M::LAYOUT;
     let candidates = candidates(layout, expected, layout.all_slots())
         .map_err(|slot| layout.protected(layout.versions[slot].name))?;
-    for tag in &candidates {
-        if tag.as_ref().is_some_and(|tag| !layout.holds(tag)) {
-            continue;
-        }
-        let deleted = match tag {
-            Some(tag) if !comparable(session.syntax(), layout, tag.slots()) => {
-                retried!(session, Scope::Reread, compare_and_delete::<M, D>(session, &id, tag))?
-            }
-            tag => retried!(session, Scope::Bare, delete_at::<M, D>(session, &id, tag.as_ref()))?,
-        };
-        if deleted {
-            return Ok(());
+    session.recall_to_check_version::<M>().await?;
+    let mut found = None;
+    for tag in candidates.iter().map(Option::as_ref).filter(|tag| tag.is_none_or(|tag| layout.holds(tag))) {
+        if !is_ruled_out(tag, found.as_ref()) {
+            let scope = |session: &Session<D>| match is_one_statement::<M, D>(session, tag) {
+                true => Scope::Bare,
+                false => Scope::Atomic,
+            };
+            let Some(row) = retried!(session, scope(session), delete_at::<M, D>(session, &id, tag))? else {
+                return Ok(());
+            };
+            found = Some(row);
         }
     }
-    explain_misses::<M, D, ()>(session, &id, candidates).await
+    fail_as_stale(session, &id, candidates, found).await
 }
 
-/// Deletes a row whose version must be compared under a lock. Says whether it did.
-async fn compare_and_delete<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
-    id: &M::Id,
-    tag: &Tag,
-) -> Result<bool, Error> {
-    let stored = read::only(read::locked::<M, D>(session, Which::Key(id), Locking::EXCLUSIVE).await?)?;
-    if tag.matches(&stored) { delete_at::<M, D>(session, id, None).await } else { Ok(false) }
+/// Whether a row that an earlier try has found shows that this tag would miss too.
+fn is_ruled_out<M: Versioned>(tag: Option<&Tag>, found: Option<&M>) -> bool {
+    tag.zip(found).is_some_and(|(tag, found)| !tag.matches(found))
 }
 
-/// Deletes a row at these versions, or at any. Says whether it did.
-async fn delete_at<M: Model<D::Backend>, D: Driver>(
+/// Whether a DELETE can check these versions, and its count be believed.
+fn is_one_statement<M: Versioned, D: Driver>(session: &Session<D>, tag: Option<&Tag>) -> bool {
+    session.facts().delete == Reaction::Plain
+        && tag.is_none_or(|tag| comparable(session.syntax(), M::LAYOUT, tag.slots()))
+}
+
+/// Deletes a row at these versions, or at any. If it has others, gives it as it is.
+pub(super) async fn delete_at<M: Model<D::Backend>, D: Driver>(
     session: &mut Session<D>,
     id: &M::Id,
     tag: Option<&Tag>,
-) -> Result<bool, Error> {
+) -> Result<Option<M>, Error> {
+    if !is_one_statement::<M, D>(session, tag) {
+        return Box::pin(careful::delete(session, id, tag)).await;
+    }
     read::lock_in_time::<M, D>(session, id).await?;
-    let statement = || -> Sql<D::Backend> {
-        let mut sql = row::delete(M::LAYOUT);
-        sql.where_key::<M>(id).and_versions::<M>(tag);
-        sql
-    };
-    Ok(session.execute::<ByText>(statement()).await? > 0)
+    let (backend, within) = (session.backend, session.guarded(true));
+    let count = session.execute::<ByText>(row::delete::<M, _>(backend, &within, id, tag)).await?;
+    if count > 0 {
+        return Ok(None);
+    }
+    let found = read::only(read::fresh::<M, D>(session, Which::Key(id)).await?)?;
+    if tag.is_none_or(|tag| tag.matches(&found)) { Err(session.distrust().await) } else { Ok(Some(found)) }
 }
 
 /// The tags to try in turn, where `None` matches any row. It keeps those that have all `needed` versions. If that
@@ -147,14 +163,19 @@ fn candidates(layout: &Layout, expected: Expected, needed: Slots) -> Result<Vec<
 }
 
 /// The error after none of the candidates has matched.
-async fn explain_misses<M: Model<D::Backend>, D: Driver, T>(
+async fn fail_as_stale<M: Model<D::Backend>, D: Driver, T>(
     session: &mut Session<D>,
     id: &M::Id,
     mut candidates: Vec<Option<Tag>>,
+    mut found: Option<M>,
 ) -> Result<T, Error> {
     let tag = candidates.pop().flatten();
     let miss = retried!(session, Scope::Bare, async {
-        Err(read::explain_miss::<M, D>(session, id, tag.as_ref()).await)
+        let found = match found.take() {
+            Some(row) => row,
+            None => read::only(read::fresh::<M, D>(session, Which::Key(id)).await?)?,
+        };
+        Err(read::stale(&tag.clone().unwrap_or_default(), &found))
     });
     // If the client sent no tag that could match, no retry can.
     miss.map_err(|error| if tag.is_none() { error.into_final() } else { error })

@@ -12,24 +12,38 @@ use crate::model::lock::LockMode;
 use crate::model::values::Model;
 use crate::session::Session;
 use crate::sql::Sql;
+use crate::sql::restriction::Restriction;
 use crate::sql::syntax::Render;
 use crate::types::error::Error;
+
+const FIRST_STEP: Duration = Duration::from_millis(32);
 
 /// The server's own limit can end a wait early, and ours can end a statement that never waited. So the wait goes on
 /// while there is time, and the last try does not wait.
 pub(super) async fn select_within<M: Model<D::Backend>, D: Driver, S: RowMapper<M> + Copy>(
     session: &mut Session<D>,
     which: &mut Which<'_, '_, M, D::Backend>,
+    within: Restriction,
     mode: LockMode,
     mut wait: Wait,
     timeout: Duration,
     mapper: S,
 ) -> Result<Vec<S::Output>, Error> {
     let (start, mut left) = (Instant::now(), timeout);
+    // Each step is as long as those before it, so a wait outlives its cancelled caller by no more than it has lasted.
+    let mut step = if session.waits_in_steps() { FIRST_STEP } else { timeout };
     open_table(session, M::LAYOUT, mode, timeout).await?;
     loop {
-        let form = Form { lock: Some((mode, wait)), limit: (wait == Wait::Queue).then_some(left) };
-        match read::select(session, which, form, mapper).await {
+        let limit = (wait == Wait::Queue).then_some(left.min(step));
+        step = step.saturating_mul(2);
+        match read::select(
+            session,
+            which,
+            &Form { within: within.clone(), lock: Some((mode, wait)), limit },
+            mapper,
+        )
+        .await
+        {
             Err(error) if wait == Wait::Queue => drop(expect_timeout(session, error).await?),
             rows => return rows,
         }

@@ -2,8 +2,10 @@
 
 use diesel::result::{DatabaseErrorKind, Error as DieselError};
 
+use super::careful;
 use super::read::{self, Which};
 use crate::backend::Backend;
+use crate::backend::facts::{Key, Reaction};
 use crate::driver::Driver;
 use crate::driver::rows::Numbered;
 use crate::model::Versioned;
@@ -12,12 +14,15 @@ use crate::model::lock::Locking;
 use crate::model::values::{Clause, Model};
 use crate::session::Session;
 use crate::session::frame::Scope;
+use crate::sql::restriction::Restriction;
 use crate::sql::row::{self, Set};
 use crate::sql::syntax::{OVERFLOW_MARK, Returning, Syntax};
-use crate::sql::{ByText, Save, Sql};
+use crate::sql::{ByText, Save, SaveAndReturn, Sql};
 use crate::types::error::Error;
+use crate::types::outcome::Guarded;
 use crate::types::slots::Slots;
 use crate::types::tag::Tag;
+use crate::types::version::Advance;
 
 pub(crate) struct Write<'a, 'c, M: Versioned, DB> {
     pub id: &'a M::Id,
@@ -29,6 +34,10 @@ pub(crate) struct Write<'a, 'c, M: Versioned, DB> {
     pub condition: Option<&'a mut Clause<'c, DB>>,
     /// The `ON UPDATE` columns that must not move.
     pub kept: &'a [String],
+    /// Whether we have locked the row, which then need no longer be inside the model's `base_query`.
+    pub is_held: bool,
+    /// Whether the fields of the struct that are not written are those of the stored row.
+    pub knows_row: bool,
 }
 
 /// A write that matched its row.
@@ -43,13 +52,24 @@ pub(crate) fn comparable(syntax: &Syntax, layout: &Layout, versions: Slots) -> b
     syntax.compares_timestamps || !versions.overlaps(layout.computed_slots())
 }
 
-/// Whether a row that was written whole must be read back to show what the database made of it.
-pub(crate) fn rereads(syntax: &Syntax, layout: &Layout) -> bool {
-    match syntax.returning {
-        Returning::BeforeTriggers => true,
-        Returning::Stored => false,
-        Returning::Nothing => !layout.is_predictable(),
-    }
+/// Whether a write of these fields of a row is known to store just what the struct holds.
+pub(crate) fn stores_as_sent<M: Versioned, D: Driver>(
+    session: &Session<D>,
+    row: &M,
+    mut fields: impl Iterator<Item = usize>,
+) -> bool {
+    let facts = session.facts();
+    let storage = |field: usize| facts.storage.get(field).and_then(Option::as_ref);
+    facts.update == Reaction::Plain
+        && session.syntax().returning == Returning::Never
+        && M::LAYOUT.is_predictable()
+        && fields.all(|field| storage(field).is_some_and(|storage| storage.keeps(M::show_field(row, field))))
+}
+
+/// Whether a trigger or a narrow column has kept a version that should have become `next`.
+pub(crate) fn has_kept_a_version<M: Versioned>(stored: &M, next: &Tag) -> bool {
+    let counts = |slot: usize| matches!(M::LAYOUT.versions[slot].advance, Advance::ByOne { .. });
+    next.iter().any(|(slot, number)| counts(slot) && M::version_of(stored, slot) == number - 1)
 }
 
 /// Names the failure that a version at its maximum raises inside a statement.
@@ -66,11 +86,14 @@ pub(crate) fn name_overflow(layout: &Layout, error: DieselError) -> Error {
 
 impl<'a, 'c, M: Model<DB>, DB: Backend> Write<'a, 'c, M, DB> {
     pub fn new(id: &'a M::Id, set: Set<'a, 'c, M, DB>, expected: Option<&'a Tag>, advance: Slots) -> Self {
-        Self { id, set, expected, advance, condition: None, kept: &[] }
+        Self { id, set, expected, advance, condition: None, kept: &[], is_held: false, knows_row: false }
     }
 
     pub fn whole(id: &'a M::Id, row: &'a M, expected: Option<&'a Tag>) -> Self {
-        Self::new(id, Set::Row(row), expected, M::LAYOUT.all_slots())
+        Self {
+            knows_row: expected.is_some(),
+            ..Self::new(id, Set::Row(row), expected, M::LAYOUT.all_slots())
+        }
     }
 
     /// Writes some data fields, and advances every version.
@@ -80,45 +103,76 @@ impl<'a, 'c, M: Model<DB>, DB: Backend> Write<'a, 'c, M, DB> {
     }
 
     /// The least that this write must run in.
-    pub fn scope(&self, syntax: &Syntax) -> Scope {
-        let is_whole = matches!(self.set, Set::Row(_)) && !self.expected_slots().is_empty();
-        let needs_no_read_back =
-            syntax.returning == Returning::Stored || (is_whole && !rereads(syntax, M::LAYOUT));
-        if needs_no_read_back && !self.reads_first(syntax) { Scope::Bare } else { Scope::Reread }
-    }
-
-    /// Writes, and gives the stored row, or `None` if no row matched.
-    pub async fn try_apply<D: Driver<Backend = DB>>(
-        &mut self,
-        session: &mut Session<D>,
-    ) -> Result<Option<M>, Error> {
-        Ok(match self.check_and_execute(session).await? {
-            None => None,
-            Some(Written::Returned(row)) => Some(row),
-            Some(Written::Counted(_)) => Some(read::only(read::fresh(session, Which::Key(self.id)).await?)?),
-        })
-    }
-
-    /// As `try_apply`, where a miss means that the row is stale or gone.
-    pub async fn apply<D: Driver<Backend = DB>>(&mut self, session: &mut Session<D>) -> Result<M, Error> {
-        match self.try_apply(session).await? {
-            Some(row) => Ok(row),
-            None => Err(read::explain_miss::<M, D>(session, self.id, self.expected).await),
+    pub fn scope<D: Driver>(&self, session: &Session<D>) -> Scope {
+        let is_one_statement = !self.reads_first(session.syntax())
+            && (returns_stored_row(session) || self.is_predictable(session));
+        match session.facts().update {
+            Reaction::Anything => Scope::Atomic,
+            // Only a COMMIT can keep new readers out while it waits for the old ones.
+            _ if is_one_statement && !session.retry.has_polled() => Scope::Bare,
+            _ => Scope::Reread,
         }
     }
 
-    /// As `apply` for a caller who has the whole row, which is read back only if it may differ from what was sent.
-    pub async fn apply_whole<D: Driver<Backend = DB>>(
+    /// Writes, and gives the stored row. If the row is at other versions or fails the condition, gives it as it is.
+    pub async fn apply<D: Driver<Backend = DB>>(
+        &mut self,
+        session: &mut Session<D>,
+    ) -> Result<Guarded<M>, Error> {
+        if session.facts().update == Reaction::Anything {
+            return Box::pin(careful::update(session, self, None)).await;
+        }
+        match self.check_and_execute(session).await? {
+            None => Box::pin(self.explain_miss(session)).await.map(Guarded::Refused),
+            Some(Written::Returned(row)) => Ok(Guarded::Applied(row)),
+            Some(Written::Counted(next)) => self.read_back(session, &next).await.map(Guarded::Applied),
+        }
+    }
+
+    /// Reads the row that was just written with these versions.
+    pub(super) async fn read_back<D: Driver<Backend = DB>>(
+        &mut self,
+        session: &mut Session<D>,
+        next: &Tag,
+    ) -> Result<M, Error> {
+        let stored = read::own::<M, D>(session, Which::Key(self.id)).await?.pop().map(|(row, _)| row);
+        stored.filter(|row| !has_kept_a_version(row, next)).ok_or_else(|| Error::refused(session.table))
+    }
+
+    /// As `apply`, where a row at other versions is stale.
+    pub async fn save<D: Driver<Backend = DB>>(&mut self, session: &mut Session<D>) -> Result<M, Error> {
+        self.apply(session).await?.into_result().map_err(|found| self.stale(&found))
+    }
+
+    /// As `save` for a caller who has the whole row, which is read back only if it may differ from what was sent.
+    pub async fn save_whole<D: Driver<Backend = DB>>(
         &mut self,
         session: &mut Session<D>,
     ) -> Result<Written<M>, Error> {
-        if rereads(session.syntax(), M::LAYOUT) {
-            return self.apply(session).await.map(Written::Returned);
+        if !self.is_predictable(session) {
+            return self.save(session).await.map(Written::Returned);
         }
         match self.check_and_execute(session).await? {
             Some(written) => Ok(written),
-            None => Err(read::explain_miss::<M, D>(session, self.id, self.expected).await),
+            None => Err(Box::pin(self.explain_miss(session)).await.map(|found| self.stale(&found))?),
         }
+    }
+
+    /// Gives the row that kept the write from matching.
+    async fn explain_miss<D: Driver<Backend = DB>>(&mut self, session: &mut Session<D>) -> Result<M, Error> {
+        let which = Which::<M, _>::tested(self.id, self.condition.as_deref_mut());
+        let found = read::single(M::LAYOUT, read::fresh(session, which).await?)?;
+        // The guard has failed, a policy has hidden the row from the write, or the row has changed again since.
+        if self.accepts(&found) { Err(session.distrust().await) } else { Ok(found.0) }
+    }
+
+    /// Whether a row, as `Which::tested` numbers it, is one to write.
+    pub(super) fn accepts(&self, (row, meets): &(M, usize)) -> bool {
+        self.expected.is_none_or(|tag| tag.matches(row)) && (self.condition.is_none() || *meets == 1)
+    }
+
+    pub fn stale(&self, found: &M) -> Error {
+        read::stale(&self.expected.cloned().unwrap_or_default(), found)
     }
 
     /// Runs the UPDATE and nothing else, with these versions to check and to write. Gives `None` if no row matched.
@@ -128,29 +182,38 @@ impl<'a, 'c, M: Model<DB>, DB: Backend> Write<'a, 'c, M, DB> {
         checked: Option<&Tag>,
         next: Tag,
     ) -> Result<Option<Written<M>>, Error> {
-        let backend = session.backend;
-        let is_plain_save = matches!(self.set, Set::Row(_))
+        let (within, returns) = (session.guarded(self.is_scoped(session)), returns_stored_row(session));
+        let (backend, is_whole) = (session.backend, matches!(self.set, Set::Row(_)));
+        let is_plain_save = is_whole
             && self.condition.is_none()
             && self.kept.is_empty()
             && checked.map_or(Slots::NONE, Tag::slots) == M::LAYOUT.all_slots();
-        let written = if session.syntax().returning == Returning::Stored {
+        let written = if returns {
             let rows = match is_plain_save {
                 true => {
-                    session
-                        .fetch::<M, Save<M>, _>(self.statement(backend, checked, &next), Numbered(false))
-                        .await
+                    {
+                        let sql = self.statement(backend, &within, checked, &next, true);
+                        session.fetch::<M, SaveAndReturn<M>, _>(sql, Numbered(false))
+                    }
+                    .await
                 }
                 false => {
-                    session
-                        .fetch::<M, ByText, _>(self.statement(backend, checked, &next), Numbered(false))
-                        .await
+                    {
+                        let sql = self.statement(backend, &within, checked, &next, true);
+                        session.fetch::<M, ByText, _>(sql, Numbered(false))
+                    }
+                    .await
                 }
             };
             rows.map(|mut rows| rows.pop().map(|(row, _)| Written::Returned(row)))
         } else {
             let count = match is_plain_save {
-                true => session.execute::<Save<M>>(self.statement(backend, checked, &next)).await,
-                false => session.execute::<ByText>(self.statement(backend, checked, &next)).await,
+                true => {
+                    session.execute::<Save<M>>(self.statement(backend, &within, checked, &next, false)).await
+                }
+                false => {
+                    session.execute::<ByText>(self.statement(backend, &within, checked, &next, false)).await
+                }
             };
             count.map(|count| (count > 0).then_some(Written::Counted(next)))
         };
@@ -158,7 +221,7 @@ impl<'a, 'c, M: Model<DB>, DB: Backend> Write<'a, 'c, M, DB> {
     }
 
     /// Works out the next versions, and has the expected ones checked by the UPDATE or else under a lock.
-    async fn check_and_execute<D: Driver<Backend = DB>>(
+    pub async fn check_and_execute<D: Driver<Backend = DB>>(
         &mut self,
         session: &mut Session<D>,
     ) -> Result<Option<Written<M>>, Error> {
@@ -168,13 +231,14 @@ impl<'a, 'c, M: Model<DB>, DB: Backend> Write<'a, 'c, M, DB> {
             return Ok(None);
         }
         if self.reads_first(session.syntax()) {
-            let stored = read::locked::<M, D>(session, Which::Key(self.id), Locking::FOR_WRITE).await?.pop();
+            let locking = Locking { is_scoped: self.is_scoped(session), ..Locking::FOR_WRITE };
+            let stored = read::locked::<M, D>(session, Which::Key(self.id), locking).await?.pop();
             let Some((stored, _)) = stored.filter(is_expected) else { return Ok(None) };
-            let next = layout.next(&Tag::of(&stored), self.advance)?;
+            let next = layout.next(&Tag::of(&stored), self.advance, session.facts().zone)?;
             return self.execute(session, None, next).await;
         }
         read::lock_in_time::<M, D>(session, self.id).await?;
-        match expected.map(|tag| layout.next(tag, self.advance)).transpose() {
+        match expected.map(|tag| layout.next(tag, self.advance, session.facts().zone)).transpose() {
             Ok(next) => self.execute(session, expected, next.unwrap_or_default()).await,
             // A client may claim the maximum for a row that is nowhere near it.
             Err(overflow) => {
@@ -184,28 +248,51 @@ impl<'a, 'c, M: Model<DB>, DB: Backend> Write<'a, 'c, M, DB> {
         }
     }
 
-    fn expected_slots(&self) -> Slots {
-        self.expected.map_or(Slots::NONE, Tag::slots)
+    pub(super) fn is_scoped<D: Driver>(&self, session: &Session<D>) -> bool {
+        !self.is_held || session.facts().key != Key::Unique
+    }
+
+    /// Whether the struct that is written will be the stored row, once it has its next versions.
+    fn is_predictable<D: Driver>(&self, session: &Session<D>) -> bool {
+        match self.set {
+            Set::Row(row) if self.knows_row => stores_as_sent(session, row, 0..M::LAYOUT.data.len()),
+            Set::Fields(row, fields) if self.knows_row => {
+                stores_as_sent(session, row, fields.iter().copied())
+            }
+            _ => false,
+        }
     }
 
     /// Whether the row must be locked and read first, to compare a version or to compute the next.
     fn reads_first(&self, syntax: &Syntax) -> bool {
-        let known = self.expected_slots();
+        let known = self.expected.map_or(Slots::NONE, Tag::slots);
         self.advance.without(known).overlaps(M::LAYOUT.computed_slots())
             || !comparable(syntax, M::LAYOUT, known)
     }
 
-    fn statement(&self, backend: &DB, checked: Option<&Tag>, next: &Tag) -> Sql<'_, DB> {
+    pub(super) fn statement(
+        &self,
+        backend: &DB,
+        within: &Restriction,
+        checked: Option<&Tag>,
+        next: &Tag,
+        returns: bool,
+    ) -> Sql<'_, DB> {
         let mut sql = row::update(backend, &self.set, self.advance, next);
-        sql.keep(M::LAYOUT, self.kept).where_key::<M>(self.id).and_versions::<M>(checked);
+        sql.keep(M::LAYOUT, self.kept).where_key::<M>(backend, within, self.id).and_versions::<M>(checked);
         if let Some(condition) = &self.condition {
             sql.and(&***condition);
         }
-        if backend.dialect().syntax().returning == Returning::Stored {
+        if returns {
             sql.returning::<M>();
         }
         sql
     }
+}
+
+/// Whether the RETURNING of an UPDATE of one row shows that row as it is stored.
+fn returns_stored_row<D: Driver>(session: &Session<D>) -> bool {
+    session.syntax().returning != Returning::Never && session.facts().update == Reaction::Plain
 }
 
 impl<M: Versioned> Written<M> {

@@ -154,8 +154,15 @@ impl<'a> Check<'a> {
                 Hazard::NoTransactions { engine, fix } => {
                     self.note(Problem::NoTransactions(engine.clone()), Some(fix.clone()))
                 }
-                // This matters only to a model that can have triggers.
-                Hazard::UnguardedChild(_) => {}
+                Hazard::UnguardedCascade(column) => {
+                    let lexical = &self.plan.dialect.syntax().lexical;
+                    let is_saved = self.layout.data.iter().any(|field| field.has_column(lexical, column));
+                    if is_saved && !self.layout.versions.is_empty() {
+                        self.note(Problem::UnguardedCascade(column.clone()), None);
+                    }
+                }
+                // These matter only to a model that can have triggers.
+                Hazard::UnguardedChild(_) | Hazard::FullTextTrigger(_) => {}
             }
         }
     }
@@ -236,8 +243,10 @@ impl<'a> Check<'a> {
             return;
         }
         for hazard in &self.catalog.hazards {
-            if let Hazard::UnguardedChild(child) = hazard {
-                self.note(Problem::UnguardedChild(child.clone()), None);
+            match hazard {
+                Hazard::UnguardedChild(child) => self.note(Problem::UnguardedChild(child.clone()), None),
+                Hazard::FullTextTrigger(name) => self.note(Problem::FullTextTrigger(name.clone()), None),
+                _ => {}
             }
         }
         // The layout does not say which columns an embedded struct brings into a group.

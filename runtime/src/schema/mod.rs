@@ -86,6 +86,10 @@ pub enum Problem {
     OutdatedTrigger(String),
     /// This table inherits from the model's, whose triggers do not fire for its rows.
     UnguardedChild(String),
+    /// A foreign key's `CASCADE` or `SET NULL` changes this column without advancing the version.
+    UnguardedCascade(String),
+    /// The trigger of this name keeps a full-text index, and would damage it beside ours.
+    FullTextTrigger(String),
     /// No unique index covers the model's key.
     KeyNotUnique,
     /// A new row can get the key and the version of a deleted one.
@@ -173,8 +177,18 @@ impl fmt::Display for Problem {
                 f,
                 "`{child}` inherits from the table but not its triggers. Write a migration for it with `--existing`."
             ),
+            Self::UnguardedCascade(column) => write!(
+                f,
+                "A foreign key's action changes `{column}` and fires no trigger, so a save of an older copy writes the \
+                 old value back. Make the action RESTRICT, or mark the field `#[diesel(skip_update)]`."
+            ),
+            Self::FullTextTrigger(name) => write!(
+                f,
+                "The trigger `{name}` fires for our triggers' second write of a row, which damages its full-text \
+                 index. Make it AFTER UPDATE OF the indexed columns."
+            ),
             Self::KeyNotUnique => f.write_str(
-                "No unique index covers the key, so a save can write several rows. See that `primary_key(..)` is whole.",
+                "No unique index covers the key, so calls are slow, and fail where it repeats. See that `primary_key(..)` is whole.",
             ),
             Self::ReusableKeys => {
                 f.write_str("A new row can get the key and version of a deleted one, whose copies then overwrite it.")
@@ -183,10 +197,10 @@ impl fmt::Display for Problem {
                 write!(f, "No index starts with `{column}`, so a lock by it scans the table. InnoDB locks all it scans.")
             }
             Self::NoTransactions(engine) => {
-                write!(f, "The storage engine {engine} has no transactions, so its row locks hold nothing.")
+                write!(f, "The storage engine {engine} has no transactions, so every call is refused.")
             }
             Self::AutocommitOff => {
-                f.write_str("The connection has autocommit off, so a save outside a transaction is never committed.")
+                f.write_str("The connection has autocommit off, so a call outside a transaction is refused.")
             }
             Self::DirtyReads => f.write_str(
                 "The connection reads uncommitted rows. If one is rolled back its version comes again, and a save of \

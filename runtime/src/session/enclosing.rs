@@ -19,7 +19,7 @@ fn limits() -> MutexGuard<'static, Vec<(usize, Duration)>> {
     LIMITS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn address(driver: &mut impl Driver) -> usize {
+pub(super) fn address(driver: &mut impl Driver) -> usize {
     std::ptr::from_mut(driver.status()).addr()
 }
 

@@ -1,10 +1,10 @@
 //! Decides what a failed attempt has left behind, and cleans up after it.
 
-use diesel::result::Error as DieselError;
+use diesel::result::{DatabaseErrorKind, Error as DieselError};
 
 use super::frame::Frame;
 use super::{Progress, Session};
-use crate::backend::errors::{Cause, Context, cause};
+use crate::backend::errors::{Cause, Context, cause, is_misfit};
 use crate::backend::transactions::Ending;
 use crate::driver::Driver;
 use crate::driver::events::TransactionEvent;
@@ -24,7 +24,8 @@ impl<D: Driver> Session<D> {
     }
 
     fn context(&self) -> Context {
-        Context { has_timeout: self.lock_timeout().is_some(), is_commit: false, closure_depth: None }
+        let has_timeout = self.lock_timeout().is_some() || self.waits_in_steps();
+        Context { has_timeout, is_commit: false, closure_depth: None }
     }
 
     async fn diagnose_in(&mut self, context: Context, error: Error) -> Error {
@@ -35,6 +36,8 @@ impl<D: Driver> Session<D> {
 
     /// Undoes a frame after an error, and gives the error that says what has happened.
     pub(super) async fn fail(&mut self, frame: &Frame, error: Error) -> Error {
+        // Another database's facts can make a statement fail before its guard is looked at.
+        let is_unexpected = matches!(&error, Error::Database(source) if is_misfit(source));
         let error = match &frame.ending {
             Some(ending) => self.fail_own_transaction(frame, ending, error).await,
             None if frame.depth == 0 => self.fail_without_transaction(error).await,
@@ -42,10 +45,38 @@ impl<D: Driver> Session<D> {
         };
         // A rollback does not undo a setting of the connection.
         self.restore_waits(frame.restore_waits.as_deref()).await;
-        match error {
+        let error = match error {
             Error::LockUnavailable(source) if frame.depth > 0 => {
                 let is_hopeless = self.dialect().can_never_get_lock(&mut self.executor()).get().await;
                 if is_hopeless { Error::conflict(source) } else { Error::LockUnavailable(source) }
+            }
+            error if is_unexpected && !self.is_confirmed() => match Box::pin(self.confirm()).await {
+                Err(again) if self.starts_again => again,
+                _ => error,
+            },
+            error => self.name_refusal(error).await,
+        };
+        match self.learn_if_wrong().await {
+            Ok(()) => error,
+            Err(error) => self.diagnose(error).await,
+        }
+    }
+
+    /// Names an error that a trigger or a policy has raised against a model's call.
+    pub(super) async fn name_refusal(&mut self, error: Error) -> Error {
+        let (Error::Database(source), Some(_)) = (&error, &self.known) else { return error };
+        let is_refusal = match source {
+            _ if cause(source) == Some(Cause::Refusal) => true,
+            // This stands in for a closure's own error, which its caller gets back.
+            _ if Mark::OriginUnknown.is_on(source) || Mark::CodeHidden.is_on(source) => false,
+            DieselError::DatabaseError(DatabaseErrorKind::Unknown, details) => {
+                self.dialect().is_raised_by_trigger(&mut self.executor(), details.message()).get().await
+            }
+            _ => false,
+        };
+        match error {
+            Error::Database(source) if is_refusal => {
+                Error::Refused { table: self.table, batch: Vec::new(), source: Some(source) }
             }
             error => error,
         }
@@ -122,7 +153,7 @@ impl<D: Driver> Session<D> {
         if is_outermost && (!has_answered || cause(&source) == Some(Cause::InDoubt)) {
             Error::OutcomeUnknown(source)
         } else if !self.dialect().was_rolled_back(&source) {
-            Error::Database(source)
+            self.name_refusal(Error::Database(source)).await
         } else if is_outermost && !frame.runs_closure() {
             // No closure can have ignored an error or committed, so a cluster has rolled it back for a conflict.
             Error::conflict(source)

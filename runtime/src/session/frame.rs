@@ -23,6 +23,8 @@ pub(crate) enum Scope {
     Reread,
     /// A transaction, or a savepoint inside the caller's.
     Atomic,
+    /// As `Atomic`, with statements about lists of rows.
+    Lists,
     /// The transaction of a combiner, whose first statement is a read. Where timeouts are per transaction, it has
     /// `limit`.
     #[cfg_attr(not(any(feature = "r2d2", feature = "deadpool", feature = "bb8")), allow(dead_code))]
@@ -86,7 +88,9 @@ impl<D: Driver> Session<D> {
             (Scope::Round { limit }, Timeouts::PerTransaction) => Some(limit),
             // A combiner sets it once for many rounds, and a locking read carries its own.
             (Scope::Round { .. } | Scope::Reread, Timeouts::PerConnection) => None,
-            (Scope::Reread | Scope::Atomic | Scope::Closure { .. }, _) => self.retry.settings.lock_timeout,
+            (Scope::Reread | Scope::Atomic | Scope::Lists | Scope::Closure { .. }, _) => {
+                self.retry.settings.lock_timeout
+            }
         }
     }
 
@@ -96,12 +100,13 @@ impl<D: Driver> Session<D> {
             lock_timeout,
             takes_write_lock: !matches!(frame.scope, Scope::Reread | Scope::Closure { writing: false }),
             runs_closure: frame.runs_closure(),
+            has_lists: matches!(frame.scope, Scope::Lists | Scope::Round { .. }),
             is_round: matches!(frame.scope, Scope::Round { .. }),
         };
         let begun = self.dialect().begin(&mut self.executor(), begin).get().await;
         match begun {
             Ok(ending) => {
-                self.began_for_writing = begin.takes_write_lock;
+                (self.outermost, self.began_for_writing) = (Some(frame.scope), begin.takes_write_lock);
                 if begin.takes_write_lock {
                     self.retry.end_busy_wait();
                 }
@@ -122,7 +127,8 @@ impl<D: Driver> Session<D> {
         frame: &Frame,
         lock_timeout: Option<Duration>,
     ) -> Result<Ending, Error> {
-        let (script, ending) = self.dialect().savepoint(frame.depth, lock_timeout);
+        let (script, ending) =
+            self.dialect().savepoint(frame.depth, lock_timeout, frame.scope == Scope::Lists);
         let Err(error) = self.command(&script).await else { return Ok(ending) };
         self.report(TransactionEvent::Rollback, frame);
         // A cluster reports a lost transaction to whichever statement comes next, so even this error needs a diagnosis.
@@ -211,7 +217,7 @@ impl<D: Driver> Session<D> {
         if depth == 0 {
             // This also mends a connection that an inner call has marked as broken.
             *self.driver.status() = TransactionManagerStatus::default();
-            self.began_for_writing = false;
+            (self.outermost, self.began_for_writing) = (None, false);
         }
         events::set_depth(self.driver.status(), depth);
     }

@@ -5,8 +5,11 @@ mod enclosing;
 mod failure;
 pub(crate) mod frame;
 mod hidden_error;
+pub(crate) mod memory;
 pub(crate) mod retry;
+mod table;
 
+use std::any::TypeId;
 use std::time::Duration;
 
 use diesel::QueryResult;
@@ -20,6 +23,7 @@ use crate::backend::{Backend, Dialect};
 use crate::driver::Driver;
 use crate::driver::erased::Erased;
 use crate::driver::rows::{self, Decode, RowMapper};
+use crate::model::Versioned;
 use crate::model::layout::Layout;
 use crate::model::values::Model;
 use crate::sql::syntax::Syntax;
@@ -34,9 +38,20 @@ pub(crate) struct Session<D: Driver> {
     pub retry: Retry,
     /// For metrics only. It is empty for a transaction that belongs to no model.
     pub table: &'static str,
+    /// The facts about the model's table, once the call has recalled them.
+    known: Option<table::Table>,
+    /// Whether the attempt has failed only because it must be made in another way.
+    starts_again: bool,
+    /// Whether that is because a guard has shown the facts to be wrong.
+    must_learn: bool,
+    /// Whether our statements see rows that have changed since the transaction's snapshot, even on a server that
+    /// would end the transaction for that.
+    looks_past_snapshot: bool,
     progress: Progress,
     /// Whether the outermost transaction is this call's, and was begun in order to write.
     began_for_writing: bool,
+    /// The scope of the outermost transaction, if it is this call's.
+    outermost: Option<frame::Scope>,
     /// The lock timeout of a transaction of ours around this call.
     enclosing_timeout: Option<Duration>,
     /// Shows this call's lock timeout to the calls that its closure makes.
@@ -83,8 +98,13 @@ impl<D: Driver> Session<D> {
             driver,
             retry: Retry::new(settings),
             table,
+            known: None,
+            starts_again: false,
+            must_learn: false,
+            looks_past_snapshot: false,
             progress: Progress::Unwritten,
             began_for_writing: false,
+            outermost: None,
             enclosing_timeout,
             registration: None,
             transaction_lost: false,
@@ -118,8 +138,24 @@ impl<D: Driver> Session<D> {
         self.enclosing_timeout.is_some()
     }
 
-    pub fn began_for_writing(&self) -> bool {
-        self.began_for_writing
+    /// As `recall`, for a call that checks a version which the caller holds. That check does what the server's check of
+    /// the snapshot would, and fails as stale without ending the caller's transaction.
+    pub async fn recall_to_check_version<M: Versioned>(&mut self) -> Result<(), Error> {
+        self.looks_past_snapshot = self.depth()? > 0;
+        self.recall::<M>().await
+    }
+
+    /// Whether the outermost transaction is this call's, and has one write and the reads that follow it.
+    pub fn is_in_short_transaction(&self) -> bool {
+        self.outermost == Some(frame::Scope::Reread)
+    }
+
+    fn complete<'a>(&self, mut sql: Sql<'a, D::Backend>) -> Sql<'a, D::Backend> {
+        if self.looks_past_snapshot && self.facts().enforces_snapshots {
+            sql.prefix(self.syntax().past_snapshot);
+        }
+        sql.admit(self.backend, self.known.as_ref().map_or(TypeId::of::<()>(), |table| table.subject.model));
+        sql
     }
 
     /// Runs a statement that Diesel's cache knows as `Q`, and gives the number of rows that matched.
@@ -127,7 +163,12 @@ impl<D: Driver> Session<D> {
         &'a mut self,
         sql: Sql<'a, D::Backend>,
     ) -> impl Future<Output = QueryResult<usize>> + use<'a, D, Q> {
-        self.progress.track(sql.is_read(), self.driver.execute(sql.identify::<Q, ()>()).get(), |&count| count)
+        let (is_read, sql) = (sql.is_read(), self.complete(sql));
+        let reply = match sql.is_usual() {
+            true => self.driver.execute(sql.identify::<Q, ()>()),
+            false => self.driver.execute(sql.identify::<ByText, ()>()),
+        };
+        self.progress.track(is_read, reply.get(), |&count| count)
     }
 
     /// Runs a statement that gives the selection of the model `M`.
@@ -136,11 +177,12 @@ impl<D: Driver> Session<D> {
         sql: Sql<'a, D::Backend>,
         mapper: S,
     ) -> impl Future<Output = QueryResult<Vec<S::Output>>> + use<'a, D, M, Q, S> {
-        self.progress.track(
-            sql.is_read(),
-            rows::fetch::<M, D, Q, S>(&mut self.driver, sql, mapper).get(),
-            Vec::len,
-        )
+        let (is_read, sql) = (sql.is_read(), self.complete(sql));
+        let rows = match sql.is_usual() {
+            true => rows::fetch::<M, D, Q, S>(&mut self.driver, sql, mapper),
+            false => rows::fetch::<M, D, ByText, S>(&mut self.driver, sql, mapper),
+        };
+        self.progress.track(is_read, rows.get(), Vec::len)
     }
 
     /// Runs a statement that gives rows of plain values.
@@ -149,6 +191,7 @@ impl<D: Driver> Session<D> {
         sql: Sql<'a, D::Backend>,
         reader: R,
     ) -> impl Future<Output = QueryResult<Vec<R::Output>>> + use<'a, D, R> {
+        let sql = self.complete(sql);
         self.progress.track(
             sql.is_read(),
             self.driver.load(sql.identify::<ByText, Untyped>(), reader).get(),
@@ -215,11 +258,17 @@ impl<D: Driver> Session<D> {
 
     /// Notes that the call has ended in order. Without this, an async connection counts as cancelled.
     pub fn finish(&mut self) {
+        self.forget_table();
         self.driver.finish();
     }
 
     /// Decides on another attempt after `error`, and gives the time to wait first.
     pub fn decide(&mut self, error: Error) -> Result<Duration, Error> {
+        let is_starting_again = self.is_starting_again(&error);
+        self.starts_again = false;
+        if is_starting_again {
+            return Ok(Duration::ZERO);
+        }
         observe::failed_attempt(self.table, &error);
         match self.depth() {
             Ok(depth) => self.retry.after(error, depth == 0),
@@ -229,7 +278,10 @@ impl<D: Driver> Session<D> {
 
     /// Waits before another attempt after `error`, or gives up with an error.
     pub async fn pause(&mut self, error: Error) -> Result<(), Error> {
-        D::sleep(self.decide(error)?, None).get().await;
+        let pause = self.decide(error)?;
+        if !pause.is_zero() {
+            D::sleep(pause, None).get().await;
+        }
         Ok(())
     }
 }

@@ -95,6 +95,10 @@ impl Retry {
         Some(backoff(self.busy.polls, MAX_BUSY_BACKOFF).min(left))
     }
 
+    pub fn has_polled(&self) -> bool {
+        self.busy.polls > 0
+    }
+
     /// Notes that the polled lock is ours, so that the work which follows does not count as waiting.
     pub fn end_busy_wait(&mut self) {
         self.busy.past += self.busy.since.take().map_or(Duration::ZERO, |since| since.elapsed());

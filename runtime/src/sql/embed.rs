@@ -63,8 +63,5 @@ fn with_nulls<'a, C: Columns, S: QueryFragment<DB> + 'a, DB: Render>(
     if !assigned.is_empty() {
         sql.text(if possible.is_empty() { "" } else { ", " }).node(Box::new(changeset));
     }
-    if !possible.is_empty() {
-        sql.vary((type_name::<S>(), &possible));
-    }
     Box::new(sql)
 }

@@ -3,8 +3,10 @@
 use diesel::QueryResult;
 use diesel::query_builder::{AstPass, QueryFragment};
 
+use super::Sql;
 use super::syntax::Render;
 use super::tokens::{group, items, source, tokens};
+use crate::model::layout::Layout;
 use crate::model::values::Clause;
 
 /// The columns to which an INSERT of one row gives a value, each with the SQL of that value.
@@ -24,11 +26,32 @@ impl Inserted {
                 .collect()
         });
         // The condition holds the statement inside a comment.
-        Ok(Self(pairs.filter(|_| !sql.contains("*/")).unwrap_or_default()))
+        Ok(Self(pairs.filter(|_| !sql.contains("*/") && !sql.contains("/* ")).unwrap_or_default()))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub fn has(&self, column: &str) -> bool {
         self.0.iter().any(|(name, _)| name.eq_ignore_ascii_case(column))
+    }
+
+    /// The same INSERT as an `INSERT .. SELECT` that ends in a WHERE clause, so that it can have a guard. The original
+    /// stands in a comment, from which Diesel takes the values.
+    pub fn with_condition<'a, DB: Render>(
+        &'a self,
+        layout: &Layout,
+        insert: &'a dyn QueryFragment<DB>,
+    ) -> Sql<'a, DB> {
+        let mut sql = Sql::new();
+        sql.text("INSERT INTO ")
+            .table(layout)
+            .text(" (")
+            .list(&self.0, ", ", |sql, (name, _)| sql.name(name));
+        sql.text(") SELECT ").list(&self.0, ", ", |sql, (_, value)| sql.text(value));
+        sql.text(" /* ").clause(insert).text(" */ WHERE 1 = 1");
+        sql
     }
 
     /// The condition that, in each of the `pairs`, a row's second column has the value that is inserted into the first.

@@ -2,18 +2,16 @@
 //!
 //! The list drives the join, so rows are locked in its order, whatever their collation.
 
-use std::any::type_name;
 use std::fmt::Write;
 
 use super::Sql;
+use super::restriction::Restriction;
 use super::syntax::{Cells, Lists, Render};
 use crate::model::Versioned;
 use crate::model::layout::Layout;
 use crate::model::values::{Model, Node, absent};
 use crate::types::tag::Tag;
 
-/// Under the limit of every backend and driver on bound values.
-const MAX_BINDS: usize = 32_000;
 const POSITION: &str = "diesel_lock_rows.column1";
 
 /// One row of a batch write.
@@ -27,7 +25,8 @@ pub(crate) struct Entry<'a, M: Versioned> {
 
 /// How many rows of `width` values fit one statement.
 pub(crate) fn chunk_rows(backend: &impl Render, width: usize) -> usize {
-    backend.syntax().lists.max_rows.min(1 << (MAX_BINDS / width.max(1)).max(1).ilog2())
+    let lists = &backend.syntax().lists;
+    lists.max_rows.min(1 << (lists.max_values / width.max(1)).max(1).ilog2())
 }
 
 /// How many of the entries fit the next UPDATE of these data fields.
@@ -74,12 +73,13 @@ impl Write for Length {
 /// Continues a `SELECT selection` with each row's position, and ends before the locking clause.
 pub(crate) fn select<'s, 'a, M: Model<DB>, DB: Render>(
     backend: &DB,
+    within: &Restriction,
     sql: &'s mut Sql<'a, DB>,
     ids: &[&'a M::Id],
 ) -> &'s mut Sql<'a, DB> {
     let columns: Vec<_> = (0..M::LAYOUT.keys.len()).map(Source::Key).collect();
     let value = |row: usize, key| M::key_value(ids[row], key);
-    let list = List::new::<M>(backend, ids.len(), &columns, &value);
+    let list = List::new::<M>(backend, within, ids.len(), &columns, &value);
     list.expand(
         sql.text(", ").text(POSITION).text(" FROM "),
         list.syntax.select_from,
@@ -87,12 +87,14 @@ pub(crate) fn select<'s, 'a, M: Model<DB>, DB: Render>(
     )
 }
 
-/// Where the backend returns stored rows, it returns each written one with its position.
+/// If it `returns`, it gives each written row with its position.
 pub(crate) fn update<'a, M: Model<DB>, DB: Render>(
     backend: &DB,
+    within: &Restriction,
     entries: &[Entry<'a, M>],
     fields: &[usize],
     kept: &'a [String],
+    returns: bool,
 ) -> Sql<'a, DB> {
     let (layout, first) = (M::LAYOUT, &entries[0]);
     let mut columns = Source::compared(first);
@@ -100,11 +102,9 @@ pub(crate) fn update<'a, M: Model<DB>, DB: Render>(
     columns.extend(fields.iter().copied().map(Source::Data));
     columns.extend(first.next.iter().map(|(slot, _)| Source::Next(slot)));
     let value = |row: usize, column: usize| columns[column].value(backend, &entries[row]);
-    let list = List::new::<M>(backend, entries.len(), &columns, &value);
+    let list = List::new::<M>(backend, within, entries.len(), &columns, &value);
     let mut sql = Sql::new();
-    if fields.len() < layout.data.len() {
-        sql.vary((type_name::<Vec<M>>(), (fields, list.positions())));
-    }
+    sql.vary_as_list((kept, returns), 0);
     let template = if first.expected.is_some() { list.syntax.update } else { list.syntax.update_held };
     list.expand(&mut sql, template, |sql| {
         sql.list(compared..columns.len(), ", ", |sql, column| {
@@ -115,13 +115,20 @@ pub(crate) fn update<'a, M: Model<DB>, DB: Render>(
         }
         sql.keep(layout, kept)
     });
+    if returns {
+        sql.returning::<M>().text(", ").text(POSITION);
+    }
     sql
 }
 
-pub(crate) fn delete<'a, M: Model<DB>, DB: Render>(backend: &DB, entries: &[Entry<'a, M>]) -> Sql<'a, DB> {
+pub(crate) fn delete<'a, M: Model<DB>, DB: Render>(
+    backend: &DB,
+    within: &Restriction,
+    entries: &[Entry<'a, M>],
+) -> Sql<'a, DB> {
     let columns = Source::compared(&entries[0]);
     let value = |row: usize, column: usize| columns[column].value(backend, &entries[row]);
-    let list = List::new::<M>(backend, entries.len(), &columns, &value);
+    let list = List::new::<M>(backend, within, entries.len(), &columns, &value);
     let template = if entries[0].expected.is_some() { list.syntax.delete } else { list.syntax.delete_held };
     let mut sql = Sql::new();
     list.expand(&mut sql, template, Sql::unknown_placeholder);
@@ -141,6 +148,7 @@ pub(crate) struct Operand<'a> {
 #[cfg(any(feature = "r2d2", feature = "deadpool", feature = "bb8"))]
 pub(crate) fn violations<'a, M: Model<DB>, DB: Render>(
     backend: &DB,
+    within: &Restriction,
     entries: &[Entry<'a, M>],
     operands: &'a [Operand<'a>],
     checks: &[&'a str],
@@ -149,9 +157,9 @@ pub(crate) fn violations<'a, M: Model<DB>, DB: Render>(
     let mut listed = columns.len()..;
     columns.extend(operands.iter().filter_map(|operand| operand.source));
     let value = |row: usize, column: usize| columns[column].value(backend, &entries[row]);
-    let list = List::new::<M>(backend, entries.len(), &columns, &value);
+    let list = List::new::<M>(backend, within, entries.len(), &columns, &value);
     let mut sql = Sql::read();
-    sql.vary((type_name::<(M, Source)>(), (&columns, checks, list.positions())));
+    sql.vary_as_list(checks, 0);
     sql.text((backend.syntax().select)(true, None)).text("'broken' FROM (SELECT ");
     sql.list(operands, ", ", |sql, Operand { name, source, cast: [before, after] }| {
         match source.and_then(|_| listed.next()) {
@@ -211,7 +219,9 @@ impl Source {
 struct List<'v, 'a, DB> {
     syntax: &'static Lists,
     layout: &'static Layout,
-    selection: fn() -> Node<'static, DB>,
+    backend: &'v DB,
+    within: &'v Restriction,
+    where_clause: for<'s> fn(&'s mut Sql<'a, DB>, &DB, &Restriction) -> &'s mut Sql<'a, DB>,
     rows: usize,
     columns: &'v [Source],
     /// Gives the value in a row and a column.
@@ -220,7 +230,8 @@ struct List<'v, 'a, DB> {
 
 impl<'v, 'a, DB: Render> List<'v, 'a, DB> {
     fn new<M: Model<DB>>(
-        backend: &DB,
+        backend: &'v DB,
+        within: &'v Restriction,
         rows: usize,
         columns: &'v [Source],
         value: &'v dyn Fn(usize, usize) -> Node<'a, DB>,
@@ -228,7 +239,9 @@ impl<'v, 'a, DB: Render> List<'v, 'a, DB> {
         Self {
             syntax: &backend.syntax().lists,
             layout: M::LAYOUT,
-            selection: M::selection,
+            backend,
+            within,
+            where_clause: Sql::where_within::<M>,
             rows,
             columns,
             value,
@@ -242,7 +255,10 @@ impl<'v, 'a, DB: Render> List<'v, 'a, DB> {
         template: &'static str,
         set: impl for<'t> Fn(&'t mut Sql<'a, DB>) -> &'t mut Sql<'a, DB>,
     ) -> &'s mut Sql<'a, DB> {
-        let layout = self.layout;
+        let Self { layout, columns, within, .. } = *self;
+        let guard = std::mem::discriminant(&within.guard);
+        let shape = (template, columns, self.positions(), within.is_scoped, &within.padded_keys, guard);
+        sql.vary_as_list(shape, self.positions().len() * columns.len());
         sql.template(template, |sql, name| match name {
             "list" => self.table(sql),
             "table" => sql.table(layout),
@@ -251,7 +267,7 @@ impl<'v, 'a, DB: Render> List<'v, 'a, DB> {
             "pairs" => self.pairs(sql, |column| matches!(column, Source::Key(_) | Source::Expected(_))),
             "pairs_by_key" => self.pairs(sql, |column| matches!(column, Source::Key(_))),
             "set" => set(sql),
-            "selection" => sql.node((self.selection)()),
+            "where" => (self.where_clause)(sql, self.backend, within),
             _ => sql.unknown_placeholder(),
         })
     }
@@ -261,7 +277,8 @@ impl<'v, 'a, DB: Render> List<'v, 'a, DB> {
     }
 
     fn at(&self, position: usize, column: usize) -> Node<'a, DB> {
-        (self.value)(position.min(self.rows - 1), column)
+        let value = (self.value)(position.min(self.rows - 1), column);
+        self.within.padded_keys.convert(self.backend, column, value)
     }
 
     /// The list as a table in `FROM`.

@@ -2,6 +2,7 @@
 //!
 //! Where databases differ, the words come from the backend's [`Syntax`](syntax::Syntax).
 
+pub(crate) mod admission;
 pub(crate) mod assignments;
 #[allow(missing_docs, reason = "public only for generated code")]
 pub(crate) mod bind;
@@ -11,6 +12,7 @@ pub(crate) mod embed;
 pub(crate) mod inserted;
 pub(crate) mod joined_inserts;
 pub(crate) mod list;
+pub(crate) mod restriction;
 pub(crate) mod row;
 pub(crate) mod syntax;
 pub(crate) mod template;
@@ -18,14 +20,13 @@ pub(crate) mod tokens;
 
 use std::any::TypeId;
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::marker::PhantomData;
-use std::sync::{Mutex, PoisonError};
 
 use diesel::QueryResult;
 use diesel::query_builder::{AstPass, Query, QueryFragment, QueryId};
 
+use self::admission::Variation;
 use self::syntax::Render;
 use self::template::Piece;
 use crate::model::Versioned;
@@ -39,6 +40,11 @@ pub struct Sql<'a, DB> {
     cached: bool,
     /// A statement counts as a write unless it was started as a read.
     is_read: bool,
+    /// Whether it has the text that a [`Fixed`] id stands for.
+    is_usual: bool,
+    variation: Option<Variation>,
+    /// For a list: a hash that spares building its text, and the number of its values.
+    list: Option<(u64, usize)>,
 }
 
 enum Part<'a, DB> {
@@ -51,7 +57,11 @@ enum Part<'a, DB> {
 
 impl<'a, DB: Render> Sql<'a, DB> {
     pub(crate) fn new() -> Self {
-        Self { parts: Vec::with_capacity(24), cached: true, is_read: false }
+        Self::from_parts(Vec::with_capacity(48))
+    }
+
+    fn from_parts(parts: Vec<Part<'a, DB>>) -> Self {
+        Self { parts, cached: true, is_read: false, is_usual: true, variation: None, list: None }
     }
 
     /// Starts a statement that changes nothing.
@@ -60,16 +70,27 @@ impl<'a, DB: Render> Sql<'a, DB> {
     }
 
     pub(crate) fn from_text(text: impl Into<Cow<'a, str>>) -> Self {
-        Self { parts: vec![Part::Text(text.into())], cached: true, is_read: false }
+        Self::from_parts(vec![Part::Text(text.into())])
     }
 
     #[cfg(any(feature = "r2d2", feature = "deadpool", feature = "bb8"))]
     pub(crate) fn from_node(node: Node<'a, DB>) -> Self {
-        Self { parts: vec![Part::Owned(node)], cached: true, is_read: false }
+        Self { variation: Some(Variation::Clauses), ..Self::from_parts(vec![Part::Owned(node)]) }
     }
 
     pub(crate) fn is_read(&self) -> bool {
         self.is_read
+    }
+
+    pub(crate) fn is_usual(&self) -> bool {
+        self.is_usual && self.variation.is_none()
+    }
+
+    /// Puts SQL of our own before the statement.
+    pub(crate) fn prefix(&mut self, text: &'static str) {
+        self.parts.insert(0, Part::Text(text.into()));
+        self.is_usual = false;
+        self.list = self.list.map(|(shape, values)| (hash((shape, text)), values));
     }
 
     /// Adds SQL of our own, and has `fill` add what each `{placeholder}` in it stands for.
@@ -111,7 +132,7 @@ impl<'a, DB: Render> Sql<'a, DB> {
     }
 
     pub(crate) fn clause(&mut self, clause: &'a dyn QueryFragment<DB>) -> &mut Self {
-        self.push(Part::Borrowed(clause))
+        self.push(Part::Borrowed(clause)).vary(Variation::Clauses)
     }
 
     pub(crate) fn table(&mut self, layout: &Layout) -> &mut Self {
@@ -142,21 +163,36 @@ impl<'a, DB: Render> Sql<'a, DB> {
         self
     }
 
-    /// Marks the statement as one of a family whose text varies with run-time values, such as the fields that
-    /// are set. Diesel's cache never evicts, so only the first few members of each family enter it.
-    pub(crate) fn vary(&mut self, (family, member): (&'static str, impl Hash)) -> &mut Self {
-        const MEMBERS: usize = 32;
-        static ADMITTED: Mutex<BTreeMap<(TypeId, &str), Vec<u64>>> = Mutex::new(BTreeMap::new());
-        let member = hash(member);
-        let mut admitted = ADMITTED.lock().unwrap_or_else(PoisonError::into_inner);
-        let members = admitted.entry((TypeId::of::<DB>(), family)).or_default();
-        if !members.contains(&member) {
-            self.cached &= members.len() < MEMBERS;
-            if self.cached {
-                members.push(member);
-            }
-        }
+    /// Keeps a statement that will not come again out of the cache.
+    pub(crate) fn once(&mut self) -> &mut Self {
+        (self.cached, self.is_usual) = (false, false);
         self
+    }
+
+    /// Notes that the text depends on run-time values, so that the statement must be admitted to the cache.
+    pub(crate) fn vary(&mut self, variation: Variation) -> &mut Self {
+        self.variation = self.variation.max(Some(variation));
+        self
+    }
+
+    /// As `vary`, for a list with this many values. Statements of the same `shape` have the same text.
+    pub(crate) fn vary_as_list(&mut self, shape: impl Hash, values: usize) -> &mut Self {
+        self.list = Some((hash((self.list, shape)), values));
+        self.vary(Variation::List)
+    }
+
+    /// Keeps the statement out of Diesel's cache if the budget of this model is used up.
+    pub(crate) fn admit(&mut self, backend: &DB, model: TypeId) {
+        let Some(variation) = self.variation.filter(|_| self.cached) else { return };
+        let by_text = || {
+            let text = backend.text_of(&*self).ok().filter(|text| text.len() <= admission::LONGEST_TEXT)?;
+            Some((hash(text), 0))
+        };
+        // That is room for every size of two kinds of list.
+        let budget = 4 * backend.syntax().lists.max_values;
+        self.cached = self.list.or_else(by_text).is_some_and(|(hash, values)| {
+            admission::admit([TypeId::of::<DB>(), model], variation, hash, values, budget)
+        });
     }
 
     pub(crate) fn identify<Q, ST>(self) -> Statement<'a, DB, Q, ST> {
@@ -220,15 +256,20 @@ impl QueryId for ByText {
     const HAS_STATIC_QUERY_ID: bool = false;
 }
 
-/// Cached under this type, which is faster. The statement's text must depend on nothing but `M` and `KIND`.
+/// Cached under this type, which is faster. The statement's text must depend on nothing but `M` and `KIND`, unless
+/// the statement knows that it is not the usual one.
 pub(crate) struct Fixed<M, const KIND: char>(PhantomData<M>);
 
 impl<M: Versioned, const KIND: char> QueryId for Fixed<M, KIND> {
     type QueryId = Self;
-    const HAS_STATIC_QUERY_ID: bool = !M::LAYOUT.has_embedded();
+    const HAS_STATIC_QUERY_ID: bool = true;
 }
 
 /// The save of a whole row that checks every version.
 pub(crate) type Save<M> = Fixed<M, 's'>;
+/// The same with RETURNING.
+pub(crate) type SaveAndReturn<M> = Fixed<M, 'r'>;
 /// The read of one row by key, without a locking clause.
 pub(crate) type Find<M> = Fixed<M, 'f'>;
+/// The same with a guard.
+pub(crate) type GuardedFind<M> = Fixed<M, 'g'>;

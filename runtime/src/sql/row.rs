@@ -1,11 +1,11 @@
 //! Statements about one row, or about the rows that match a filter.
 
-use std::any::type_name;
-
 use diesel::query_builder::QueryFragment;
 
 use super::Sql;
+use super::admission::Variation;
 use super::assignments::Assignments;
+use super::restriction::Restriction;
 use super::syntax::Render;
 use crate::model::layout::Layout;
 use crate::model::values::Model;
@@ -35,20 +35,20 @@ pub(crate) fn update<'a, M: Model<DB>, DB: Render>(
     let mut separator = " SET ";
     let mut field = |sql: &mut Sql<'a, DB>, row: &'a M, index: usize| {
         sql.text(std::mem::replace(&mut separator, ", "));
-        if let Some(column) = layout.data[index].column {
-            sql.name(column).text(" = ");
-        }
+        match layout.data[index].column {
+            Some(column) => sql.name(column).text(" = "),
+            None => sql.vary(Variation::Clauses),
+        };
         sql.node(M::data_value(row, index, backend));
     };
     match set {
         Set::Row(row) => (0..layout.data.len()).for_each(|index| field(&mut sql, row, index)),
         Set::Fields(row, fields) => {
             fields.iter().for_each(|&index| field(&mut sql, row, index));
-            sql.vary((type_name::<M>(), fields));
+            sql.vary(Variation::Clauses);
         }
         Set::Changes(changes) if !changes.columns.is_empty() => {
             sql.text(std::mem::replace(&mut separator, ", ")).clause(&*changes.clause);
-            sql.vary((type_name::<M>(), &changes.columns));
         }
         Set::Changes(_) | Set::Nothing => {}
     }
@@ -78,9 +78,15 @@ pub(crate) fn update<'a, M: Model<DB>, DB: Render>(
     sql
 }
 
-pub(crate) fn delete<'a, DB: Render>(layout: &Layout) -> Sql<'a, DB> {
+/// Deletes a row at these versions, or at any.
+pub(crate) fn delete<'a, M: Model<DB>, DB: Render>(
+    backend: &DB,
+    within: &Restriction,
+    id: &'a M::Id,
+    tag: Option<&Tag>,
+) -> Sql<'a, DB> {
     let mut sql = Sql::new();
-    sql.text("DELETE FROM ").table(layout);
+    sql.text("DELETE FROM ").table(M::LAYOUT).where_key::<M>(backend, within, id).and_versions::<M>(tag);
     sql
 }
 
@@ -100,12 +106,6 @@ impl<'a, DB: Render> Sql<'a, DB> {
     pub(crate) fn keep(&mut self, layout: &Layout, columns: &'a [String]) -> &mut Self {
         self.list(columns, "", |sql, name| {
             sql.text(", ").column(layout, name).text(" = ").column(layout, name)
-        })
-    }
-
-    pub(crate) fn where_key<M: Model<DB>>(&mut self, id: &'a M::Id) -> &mut Self {
-        self.text(" WHERE ").list(M::LAYOUT.keys.iter().enumerate(), " AND ", |sql, (index, key)| {
-            sql.name(key.name).text(" = ").node(M::key_value(id, index))
         })
     }
 

@@ -40,6 +40,12 @@ pub struct Syntax {
     /// that can limit the time of one statement adds the `limit`.
     pub select: fn(joins: bool, limit: Option<Duration>) -> String,
     pub returning: Returning,
+    /// The schema of a table that names none, if queries about it need one.
+    pub default_schema: Option<&'static str>,
+    /// Goes around a bound string, so that it equals its padded form in a column.
+    pub padded: [&'static str; 2],
+    /// Goes before a statement, so that it sees a row that has changed since the transaction's snapshot.
+    pub past_snapshot: &'static str,
     /// Whether the target of an assignment can name its table, as it must in an UPDATE of a join.
     pub qualifies_targets: bool,
     /// Goes around a version column, and makes the statement fail with [`OVERFLOW_MARK`] in its message.
@@ -52,6 +58,9 @@ pub struct Syntax {
     pub unless_present: &'static str,
     /// How to find a key that the database has generated, where the INSERT cannot return it.
     pub generated_key: Option<GeneratedKey>,
+    /// Where an INSERT can return a key but not always its row: an expression for the SQL condition that the
+    /// `{column}`, whose name is `{column_name}`, has its value.
+    pub key_as_condition: Option<&'static str>,
     pub arithmetic: Arithmetic,
     pub lists: Lists,
 }
@@ -59,15 +68,13 @@ pub struct Syntax {
 /// A number that appears in the error of [`Syntax::overflow`] in any server language.
 pub const OVERFLOW_MARK: &str = "18446744073709551615";
 
-/// What `RETURNING` shows of a written row.
+/// Which writes can have a `RETURNING` clause.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Returning {
-    /// The backend has no such clause.
-    Nothing,
-    /// The row without the work of triggers, so that it is only good for learning a key.
-    BeforeTriggers,
-    /// The row as the statement stored it.
-    Stored,
+    Never,
+    /// Those of one row. The clause cannot name a row's position in a list.
+    SingleRows,
+    Always,
 }
 
 pub struct GeneratedKey {
@@ -93,8 +100,8 @@ pub struct Arithmetic {
 /// The statements about many rows, each of which joins a table with a list of values.
 ///
 /// Their placeholders are the `{list}`, the model's `{table}`, its `{keys}` and `{stored_keys}`, the condition that
-/// `{pairs}` the rows by key and version, the one that `{pairs_by_key}`, the assignments to `{set}`, and the model's
-/// `{selection}`.
+/// `{pairs}` the rows by key and version, the one that `{pairs_by_key}`, the `{where}` clause with our other conditions,
+/// and the assignments to `{set}`.
 pub struct Lists {
     /// A table named `diesel_lock_rows` whose `column1` is the position: `{rows}`, `{table}` and `{keys_as_columns}`.
     pub list: &'static str,
@@ -105,15 +112,15 @@ pub struct Lists {
     pub equals: [&'static str; 2],
     /// What follows FROM in a SELECT. It locks the rows in the order of the list, as all of these do.
     pub select_from: &'static str,
-    /// For rows that are locked already. If it returns rows, each is followed by its position.
+    /// For rows that are locked already.
     pub update_held: &'static str,
     pub update: &'static str,
     pub delete_held: &'static str,
     pub delete: &'static str,
-    /// A statement that makes long lists faster until the transaction ends.
-    pub before_long_lists: Option<&'static str>,
     /// The most rows in one statement.
     pub max_rows: usize,
+    /// The most bound values in one statement. While it is prepared, the server keeps memory for each.
+    pub max_values: usize,
     /// The most bytes of values in one statement.
     pub max_bytes: Option<usize>,
 }

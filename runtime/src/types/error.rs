@@ -30,13 +30,24 @@ pub enum Error {
         #[doc(hidden)]
         copy: Outdated,
     },
-    /// The row does not exist.
+    /// The row does not exist, or lies outside the model's `base_query`.
     #[non_exhaustive]
     NotFound {
         /// The table, unless the error was converted from Diesel's.
         table: Option<&'static str>,
         /// After a batch call in which no row was stale, every missing row.
         batch: Vec<Rejection>,
+    },
+    /// A trigger, a rule, a row policy or a missing privilege kept the row from being written or locked. Trying again
+    /// would not help.
+    #[non_exhaustive]
+    Refused {
+        /// The row's table.
+        table: &'static str,
+        /// After a batch call, every row that was rejected, unless the database raised an error.
+        batch: Vec<Rejection>,
+        /// The error that the database raised. There is none if it only left the row as it was.
+        source: Option<DieselError>,
     },
     /// A lock was requested outside a transaction, where it would hold nothing.
     NotInTransaction,
@@ -125,9 +136,15 @@ pub struct Rejection {
     pub position: usize,
     /// The version that the caller held.
     pub expected: Tag,
-    /// The version that is stored, or `None` if the row does not exist. It equals `expected` if a trigger or a row
-    /// policy kept the row from being deleted.
+    /// The version that is stored, or `None` if the row does not exist.
     pub found: Option<Tag>,
+}
+
+impl Rejection {
+    /// Whether the row is current, and it was a trigger, a rule or a row policy that kept it from being written.
+    pub fn is_refused(&self) -> bool {
+        self.found.as_ref() == Some(&self.expected)
+    }
 }
 
 /// The source of a stale error. It identifies the stale copy of the row, so that a retry can tell whether the closure
@@ -188,7 +205,15 @@ impl Error {
         Self::NotFound { table: Some(table), batch: Vec::new() }
     }
 
+    pub(crate) fn refused(table: &'static str) -> Self {
+        Self::Refused { table, batch: Vec::new(), source: None }
+    }
+
     pub(crate) fn rejected(table: &'static str, batch: Vec<Rejection>) -> Self {
+        // Reloading the stale rows would not get the batch past a refusal.
+        if batch.iter().any(Rejection::is_refused) {
+            return Self::Refused { table, batch, source: None };
+        }
         match batch.iter().find_map(|row| Some((row.expected.clone(), row.found.clone()?))) {
             Some((expected, found)) => {
                 Self::Stale { table, expected, found, batch, copy: Outdated { table, ..Outdated::default() } }
@@ -219,7 +244,9 @@ impl Error {
 impl From<Error> for DieselError {
     fn from(error: Error) -> Self {
         match error {
-            Error::Database(source) | Error::Conflict(source) => source,
+            Error::Database(source)
+            | Error::Conflict(source)
+            | Error::Refused { source: Some(source), .. } => source,
             Error::NotFound { batch, .. } if batch.is_empty() => Self::NotFound,
             ours => Self::QueryBuilderError(Box::new(ours)),
         }
@@ -235,12 +262,20 @@ impl std::fmt::Display for Error {
                 batch.len(),
                 batch[0].position
             ),
-            Self::Stale { table, expected, found, batch, .. } if !batch.is_empty() && expected == found => write!(
+            Self::Refused { table, source: Some(source), .. } => {
+                write!(f, "a trigger, a row policy or a privilege of `{table}` refused the call: {source}")
+            }
+            Self::Refused { table, batch, .. } if !batch.is_empty() => write!(
                 f,
-                "a trigger or a row policy of `{table}` kept a row of the batch from being written, so none was; \
+                "a trigger, a rule or a row policy of `{table}` refused a row of the batch, so none was written; \
                  leave out the {} rejected rows, the first at position {}",
                 batch.len(),
                 batch[0].position
+            ),
+            Self::Refused { table, .. } => write!(
+                f,
+                "a trigger, a rule or a row policy of `{table}` refused the call, or kept the row or its version \
+                 from being stored; nothing was written"
             ),
             Self::Stale { table, batch, .. } if !batch.is_empty() => {
                 let missing = batch.iter().filter(|row| row.found.is_none()).count();
@@ -309,7 +344,8 @@ impl std::fmt::Display for Error {
             ),
             Self::Ambiguous { table } => write!(
                 f,
-                "several rows of `{table}` match; narrow the filter, or name the whole key in `primary_key(..)`"
+                "several rows of `{table}` match, so the filter or the key is not unique; narrow the filter, or name \
+                 the whole key in `primary_key(..)`"
             ),
             Self::RepeatedKey { positions: [first, second] } => {
                 write!(f, "positions {first} and {second} of the batch hold the same row; keep one")
@@ -337,6 +373,7 @@ impl std::error::Error for Error {
             Self::LockUnavailable(source) | Self::Conflict(source) | Self::OutcomeUnknown(source) => {
                 Some(source)
             }
+            Self::Refused { source: Some(source), .. } => Some(source),
             Self::Pool(source) | Self::Store(source) => Some(&**source),
             Self::Database(source) => source.source(),
             _ => None,

@@ -8,7 +8,7 @@ use super::error::Rejection;
 pub struct Partial<M> {
     /// The rows that were saved, as stored, or deleted.
     pub written: Vec<M>,
-    /// The stale and missing rows, as they were passed in.
+    /// The stale, missing and refused rows, as they were passed in.
     pub rejected: Vec<(M, Rejection)>,
 }
 

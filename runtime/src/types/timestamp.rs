@@ -29,6 +29,7 @@ macro_rules! timestamp {
         #[diagnostic::do_not_recommend]
         impl Version for $ty {
             const ADVANCE: Advance = Advance::With(next);
+            const IS_TIME: bool = true;
 
             fn to_number(&self) -> i128 {
                 let to: fn(&Self) -> i128 = $to;

@@ -31,6 +31,10 @@ pub trait Version: Sized + 'static {
     /// How a write moves the version on.
     const ADVANCE: Advance;
 
+    /// Whether the number is a time in nanoseconds, which follows the clock.
+    #[doc(hidden)]
+    const IS_TIME: bool = false;
+
     /// The number that stands for this value. Different values have different numbers.
     fn to_number(&self) -> i128;
 

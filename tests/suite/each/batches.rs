@@ -213,7 +213,7 @@ async fn a_row_that_a_trigger_keeps_is_rejected_and_not_reported_as_deleted() {
     let rows = all_items(conn).await;
     assert_matches!(
         Item::delete_all_optimistic_async(conn, rows.clone()).await,
-        Err(Error::Stale { batch, .. }) if batch.len() == 1 && batch[0].position == 1
+        Err(Error::Refused { batch, .. }) if batch.len() == 1 && batch[0].position == 1 && batch[0].is_refused()
     );
     assert_eq!(all_items(conn).await, rows);
     let outcome = Item::delete_each_optimistic_async(conn, rows).await.unwrap();

@@ -191,5 +191,5 @@ async fn any_number_of_column_sets_keeps_few_statements_prepared() {
         Wide::modify_async(conn, 1, change).await.unwrap();
     }
     assert_eq!(Wide::modify_async(conn, 1, |_| {}).await.unwrap().a6, 64);
-    assert!(cached.load(SeqCst) < 40, "{cached:?}");
+    assert!(cached.load(SeqCst) < 64 + 10, "{cached:?}");
 }

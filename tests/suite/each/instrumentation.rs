@@ -39,6 +39,9 @@ async fn our_transactions_send_the_events_that_diesels_do() {
     });
     assert!(ours.await.is_err());
     assert_eq!(events(), expected);
+    // A new connection may need a second attempt, after it has asked the catalog.
+    Item::modify_async(conn, 1, |_| {}).await.unwrap();
+    events();
     Item::policy()
         .strategy(Strategy::Pessimistic)
         .modify_async(conn, 1, |item| item.stock += 1)

@@ -3,21 +3,26 @@
 mod support;
 
 mod adoption;
+mod base_query;
 mod batches;
 mod changed_columns;
 mod combiner;
 mod combiner_equivalence;
+mod connections;
 mod deadlines;
 mod guarded_writes;
 mod instrumentation;
 mod locks;
+mod migrations;
 mod model_shapes;
 mod modify;
+mod odd_tables;
 mod optimistic;
 mod random_operations;
 mod statement_cache;
 mod transactions;
 mod versions;
+mod zoo;
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Barrier};

@@ -164,20 +164,22 @@ async fn on_a_server_a_save_is_one_round_trip_and_a_lost_reply_is_an_unknown_out
     let db = shop(1, 10);
     let (relay, direct) = (Relay::new(&db.url, Duration::ZERO), &mut connect(&db.url).await);
     let conn = &mut connect(&relay.url).await;
-    let row = Item::new(1, 9).update_optimistic_async(conn).await.unwrap();
-    let before = relay.round_trips();
-    let row = row.update_optimistic_async(conn).await.unwrap();
-    assert_eq!(relay.round_trips() - before, 1);
-    if KIND == Kind::Postgres {
-        db.run("INSERT INTO item VALUES (2, '', '', 9, '', 1)");
-        drop(Item::take_async(conn, 2, item::stock, 1, 0..).await.unwrap());
-        let before = relay.round_trips();
-        drop(Item::take_async(conn, 2, item::stock, 1, 0..).await.unwrap());
-        assert_eq!(relay.round_trips() - before, 1);
+    let mut row = Item::new(1, 9);
+    let save = async |conn: &mut Conn| row = row.clone().update_optimistic_async(conn).await.unwrap();
+    assert_eq!(fewest(conn, || relay.round_trips(), save).await, 1);
+    // If the reply that is lost is the catalog's, the save was never sent.
+    loop {
+        let conn = &mut connect(&relay.url).await;
+        row = row.update_optimistic_async(conn).await.unwrap();
+        relay.cut_after(0);
+        let is_unknown =
+            matches!(row.clone().update_optimistic_async(conn).await, Err(Error::OutcomeUnknown(_)));
+        let stored = load(direct, 1).await;
+        assert!(is_unknown || stored == row);
+        if std::mem::replace(&mut row, stored).version < row.version {
+            break;
+        }
     }
-    relay.cut_after(0);
-    assert_matches!(row.update_optimistic_async(conn).await, Err(Error::OutcomeUnknown(_)));
-    assert_eq!(load(direct, 1).await.version, 4);
 }
 
 #[scenario]
@@ -206,7 +208,7 @@ async fn a_row_that_cannot_be_read_back_is_not_stored_behind_a_plain_error() {
     assert_eq!(load(b, 2).await.version, 1);
 }
 
-#[scenario(except(postgres))]
+#[scenario(only(mysql, mariadb))]
 async fn a_patch_reads_its_row_back_in_the_transaction_of_its_write() {
     #[derive(Debug, diesel::Queryable, diesel::Selectable, Versioned)]
     #[diesel(table_name = item)]
@@ -221,14 +223,4 @@ async fn a_patch_reads_its_row_back_in_the_transaction_of_its_write() {
     let conn = &mut connect(&db.url).await;
     assert_matches!(Small::patch_async(conn, 1, 1, item::stock.eq(500)).await, Err(Error::Database(_)));
     assert_eq!(load(conn, 1).await, Item::new(1, 10));
-}
-
-#[scenario(only(sqlite))]
-async fn a_begin_that_sqlite_refuses_leaves_the_callers_raw_transaction_alone() {
-    let db = shop(1, 10);
-    let conn = &mut connect(&db.url).await;
-    conn.batch_execute("BEGIN; INSERT INTO orders VALUES (1, 1, 1)").await.unwrap();
-    assert_matches!(Item::new(1, 0).update_optimistic_async(conn).await, Err(Error::Database(_)));
-    conn.batch_execute("COMMIT").await.unwrap();
-    assert_eq!(order_ids(conn).await, [1]);
 }

@@ -86,3 +86,61 @@ async fn the_callers_own_cached_read_can_be_retried_after_a_deadlock_among_its_r
     });
     assert_eq!(attempts.await, 2);
 }
+
+#[scenario(except(sqlite))]
+async fn the_server_keeps_few_statements_whatever_filters_and_batch_sizes_pass() {
+    #[derive(Debug, Clone, diesel::Queryable, diesel::Selectable, Versioned)]
+    #[diesel(table_name = item)]
+    struct Row {
+        id: i64,
+        name: String,
+        note: Option<String>,
+        stock: i32,
+        status: String,
+        version: i64,
+    }
+    let db = shop(1_100, 0);
+    let conn = &mut connect(&db.url).await;
+    for shape in 0..300 {
+        let mut filter: Box<
+            dyn diesel::BoxableExpression<item::table, Db, SqlType = diesel::sql_types::Bool>,
+        > = Box::new(item::id.eq(0));
+        for bit in 0..9 {
+            filter = if shape >> bit & 1 == 0 {
+                Box::new(filter.and(item::stock.gt(0)))
+            } else {
+                Box::new(filter.and(item::stock.lt(0)))
+            };
+        }
+        Row::update_where_async(conn, filter, item::stock.eq(1)).await.unwrap();
+    }
+    let after_filters = prepared(conn).await;
+    assert!((64..64 + 15).contains(&after_filters), "{after_filters}");
+    let mut rows: Vec<Row> = item::table.order(item::id).load(conn).await.unwrap();
+    for size in (2..40).chain([70, 130, 260, 520, 1_100]) {
+        let saved = Row::update_all_optimistic_async(conn, rows.drain(..size).collect()).await.unwrap();
+        let keys: Vec<_> = saved.iter().map(|row| row.id).collect();
+        conn.transaction(async |conn| Row::lock().find_all_async(conn, keys).await).await.unwrap();
+        rows.splice(..0, saved);
+    }
+    assert!(prepared(conn).await - after_filters < 35);
+    if KIND == Kind::Postgres {
+        let values = ask(conn, "SELECT sum(cardinality(parameter_types)) FROM pg_prepared_statements").await;
+        assert!(values.parse::<usize>().unwrap() < 16_384, "{values}");
+    }
+}
+
+/// How many statements the server keeps for this connection.
+#[flavor]
+async fn prepared(conn: &mut Conn) -> usize {
+    let status = if KIND == Kind::Mysql {
+        "COUNT(*) FROM performance_schema.prepared_statements_instances WHERE owner_thread_id = PS_CURRENT_THREAD_ID()"
+    } else {
+        "SUM(IF(variable_name = 'COM_STMT_PREPARE', 1, -1) * variable_value) FROM information_schema.session_status
+        WHERE variable_name IN ('COM_STMT_PREPARE', 'COM_STMT_CLOSE')"
+    };
+    ask(conn, &format!("SELECT {}", KIND.pick("", "count(*) FROM pg_prepared_statements", status)))
+        .await
+        .parse()
+        .unwrap()
+}

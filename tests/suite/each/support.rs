@@ -113,3 +113,19 @@ pub async fn speak_german(conn: &mut Conn) {
     let postgres = "SET lc_messages = 'de_DE.UTF-8'; SET deadlock_timeout = '20ms'";
     conn.batch_execute(KIND.pick("SELECT 1", postgres, "SET lc_messages = 'de_DE'")).await.unwrap();
 }
+
+/// By how much a counter rises in the cheapest of several runs. The others may prepare statements or read the catalog.
+#[flavor]
+pub async fn fewest(
+    conn: &mut Conn,
+    counter: impl Fn() -> usize,
+    mut call: impl AsyncFnMut(&mut Conn),
+) -> usize {
+    let mut fewest = usize::MAX;
+    for _ in 0..6 {
+        let before = counter();
+        call(conn).await;
+        fewest = fewest.min(counter() - before);
+    }
+    fewest
+}

@@ -338,7 +338,7 @@ async fn a_commit_that_the_server_cannot_vouch_for_is_an_unknown_outcome() {
                 .await;
             match unknown {
                 true => assert_matches!(result, Err(Error::OutcomeUnknown(_))),
-                false => assert_matches!(result, Err(Error::Database(_))),
+                false => assert_matches!(result, Err(Error::Refused { .. })),
             }
         }
     }

@@ -40,7 +40,7 @@ impl Database {
     fn start(self) -> Result<Server> {
         match self {
             Self::Postgres => Server::postgres(),
-            Self::Mysql => Server::mysql(),
+            Self::Mysql => Server::mysql("mysql"),
             Self::Mariadb => Server::mariadb(""),
         }
     }
@@ -67,7 +67,7 @@ impl Databases {
             databases.variables.push((kind.variable(), kind.url(&server)));
             databases.servers.push(server);
             if kind == Database::Mysql {
-                databases.variables.push(("MYSQL_CLIENT", mysql_client().display().to_string()));
+                databases.variables.push(("MYSQL_CLIENT", mysql_client("mysql").display().to_string()));
             }
         }
         Ok(databases)

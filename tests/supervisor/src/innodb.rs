@@ -10,8 +10,9 @@ use crate::server::{Recipe, Server, Step, free_port};
 
 const DATA: &str = "--no-defaults --datadir=$DIR/data";
 
-pub(crate) fn mysql_client() -> PathBuf {
-    cache().join("mysql/bin/mysql")
+/// The command-line client of the MySQL in this directory of the cache.
+pub fn mysql_client(release: &str) -> PathBuf {
+    cache().join(release).join("bin/mysql")
 }
 
 fn query(client: &Path, sql: &str) -> Step {
@@ -62,12 +63,13 @@ fn recover_position(node: &Server) -> Result<String> {
 }
 
 impl Server {
-    /// Starts MySQL.
-    pub fn mysql() -> Result<Self> {
+    /// Starts the MySQL in this directory of the cache.
+    pub fn mysql(release: &str) -> Result<Self> {
         let server =
-            require(cache().join("mysql/bin/mysqld"), "conda-forge's mysql-server and mysql-client")?;
-        let initialise = Step::new(&server, &format!("{DATA} --initialize-insecure"));
-        start_with_database(recipe(&server, &mysql_client(), initialise, "--mysqlx=OFF"), &mysql_client())
+            require(cache().join(release).join("bin/mysqld"), "conda-forge's mysql-server and mysql-client")?;
+        let (initialise, client) =
+            (Step::new(&server, &format!("{DATA} --initialize-insecure")), mysql_client(release));
+        start_with_database(recipe(&server, &client, initialise, "--mysqlx=OFF"), &client)
     }
 
     /// Starts MariaDB with further options.

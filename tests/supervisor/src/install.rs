@@ -13,8 +13,13 @@ const DEBIAN: &str = "postgresql mariadb-server galera-4 pgbouncer sqlite3 local
     redis-server memcached etcd-server zookeeper protobuf-compiler libprotobuf-dev \
     chromium chromium-driver fonts-dejavu-core";
 /// A directory in the cache, a program in it, and the packages of conda-forge that fill it.
-const CONDA: [(&str, &str, &str); 2] =
-    [("mysql", "mysqld", "mysql-server mysql-client"), ("postgres", "postgres", "postgresql")];
+const CONDA: [(&str, &str, &str); 5] = [
+    ("mysql", "mysqld", "mysql-server mysql-client"),
+    ("mysql-8.0.19", "mysqld", "mysql-server=8.0.19 mysql-client=8.0.19"),
+    ("mysql-8.4", "mysqld", "mysql-server=8.4 mysql-client=8.4"),
+    ("postgres", "postgres", "postgresql"),
+    ("postgres-12", "postgres", "postgresql=12"),
+];
 const DIESEL_CLI: &str = "2.3.14";
 
 /// The directory for what Debian does not package.

@@ -13,5 +13,6 @@ mod server;
 mod stores;
 
 pub use self::databases::{Database, Databases};
+pub use self::innodb::mysql_client;
 pub use self::process::eventually;
 pub use self::server::Server;

@@ -43,9 +43,9 @@ impl Server {
         primary(&installed(), "Debian's postgresql")
     }
 
-    /// Starts the newest PostgreSQL, which Debian does not have.
-    pub fn newest_postgres() -> Result<Self> {
-        primary(&cache().join("postgres/bin"), "conda-forge's postgresql")
+    /// Starts a release that Debian does not have, from this directory of the cache.
+    pub fn postgres_from(release: &str) -> Result<Self> {
+        primary(&cache().join(release).join("bin"), "conda-forge's postgresql")
     }
 
     /// Starts a standby that streams from this PostgreSQL.

@@ -2,35 +2,55 @@
 
 use diesel::QueryResult;
 
-use super::InnoDb;
 use super::writes::SYNTAX;
-use crate::backend::catalog::{Catalog, CatalogRules, Definition, Hazard};
+use super::{InnoDb, facts};
+use crate::backend::catalog::{Catalog, CatalogRules, Definition, Hazard, Trigger};
 use crate::backend::errors::is_inaccessible;
 use crate::backend::executor::Executor;
-use crate::model::layout::TableName;
+use crate::backend::facts::Reaction;
+use crate::model::layout::{Layout, TableName};
 use crate::sql::tokens::{Token, tokens};
 use crate::types::reply::Reply;
 
-static RULES: CatalogRules = CatalogRules {
-    columns: "SELECT column_name, column_type, CONCAT_WS(' ', IF(is_nullable = 'YES', 'nullable', NULL),
+/// These two queries name their columns, so that they can be part of another.
+macro_rules! columns {
+    () => {
+        "SELECT column_name AS name, column_type AS detail, CONCAT_WS(' ', IF(is_nullable = 'YES', 'nullable', NULL),
             IF(LOWER(extra) LIKE '%invisible%', 'invisible', NULL),
             IF(LOWER(extra) LIKE '%on update%' OR generation_expression <> '', 'computed', NULL),
-            IF(LOWER(extra) LIKE '%auto_increment%' OR LOWER(column_default) LIKE '%uuid%(%', 'fresh', NULL))
+            IF(LOWER(extra) LIKE '%auto_increment%' OR LOWER(column_default) LIKE '%uuid%(%', 'fresh', NULL),
+            IF(character_set_name = 'utf8mb4', 'unicode', NULL), IF(@@sql_mode LIKE '%STRICT%', 'strict', NULL)) AS words
         FROM information_schema.columns
-        WHERE table_schema = COALESCE(NULLIF({schema}, ''), DATABASE()) AND table_name = {table} ORDER BY ordinal_position",
+        WHERE table_schema = COALESCE(NULLIF({schema}, ''), DATABASE()) AND table_name = {table}"
+    };
+}
+
+macro_rules! triggers {
+    () => {
+        "SELECT trigger_name AS name, COALESCE(action_statement, '') AS detail,
+            CONCAT(LOWER(event_manipulation), ' ', LOWER(action_timing),
+                IF(event_manipulation = 'UPDATE' AND action_timing = 'BEFORE', ' maintains', '')) AS words
+        FROM information_schema.triggers
+        WHERE event_object_schema = COALESCE(NULLIF({schema}, ''), DATABASE()) AND event_object_table = {table}"
+    };
+}
+pub(super) use {columns, triggers};
+
+static RULES: CatalogRules = CatalogRules {
+    columns: concat!(columns!(), " ORDER BY ordinal_position"),
     indexes: "SELECT index_name, COALESCE(column_name, ''), IF(non_unique, '', 'unique') FROM information_schema.statistics
         WHERE table_schema = COALESCE(NULLIF({schema}, ''), DATABASE()) AND table_name = {table}
         AND index_type IN ('BTREE', 'HASH') ORDER BY index_name, seq_in_index",
-    triggers: "SELECT trigger_name, COALESCE(action_statement, ''),
-            CONCAT(LOWER(event_manipulation), IF(event_manipulation = 'UPDATE' AND action_timing = 'BEFORE', ' maintains', ''))
-        FROM information_schema.triggers
-        WHERE event_object_schema = COALESCE(NULLIF({schema}, ''), DATABASE()) AND event_object_table = {table}",
+    triggers: triggers!(),
+    guard: facts::GUARD,
+    // A client must ask for the other count with CLIENT_FOUND_ROWS.
+    may_count_only_changes: true,
+    triggers_write_own_table: false,
     // This is slow where a schema has many tables.
     referenced_columns: Some(
         "SELECT referenced_column_name FROM information_schema.key_column_usage
         WHERE table_schema = COALESCE(NULLIF({schema}, ''), DATABASE()) AND referenced_table_name = {table}",
     ),
-    default_schema: None,
     system_columns: &[],
     has_decimals: true,
     has_on_update: true,
@@ -45,6 +65,11 @@ static RULES: CatalogRules = CatalogRules {
 const WEAK_ENGINE: &str = "SELECT t.engine FROM information_schema.tables AS t
     JOIN information_schema.engines AS e ON e.engine = t.engine AND e.transactions <> 'YES'
     WHERE table_schema = COALESCE(NULLIF({schema}, ''), DATABASE()) AND table_name = {table}";
+const CASCADING_COLUMNS: &str = "SELECT k.column_name FROM information_schema.referential_constraints AS r
+    JOIN information_schema.key_column_usage AS k ON k.constraint_name = r.constraint_name
+    WHERE r.constraint_schema = COALESCE(NULLIF({schema}, ''), DATABASE()) AND r.table_name = {table}
+    AND k.table_schema = COALESCE(NULLIF({schema}, ''), DATABASE()) AND k.table_name = {table}
+    AND k.referenced_table_name IS NOT NULL AND (r.update_rule IN ('CASCADE', 'SET NULL') OR r.delete_rule = 'SET NULL')";
 /// The names differ between the servers and their releases, and only SHOW puts up with an unknown one.
 const SETTINGS: &str = "SHOW VARIABLES WHERE Variable_name IN
     ('autocommit', 'read_only', 'innodb_read_only', 'transaction_read_only', 'tx_read_only',
@@ -105,8 +130,30 @@ impl Catalog for InnoDb {
                 );
                 hazards.push(Hazard::NoTransactions { engine, fix });
             }
+            let cascades = conn.strings(CASCADING_COLUMNS, table).get().await?;
+            hazards.extend(cascades.into_iter().map(|[column, ..]| Hazard::UnguardedCascade(column)));
             Ok(hazards)
         })
+    }
+
+    fn facts<'a>(
+        &self,
+        conn: &'a mut dyn Executor,
+        table: TableName<'a>,
+        in_callers_transaction: bool,
+    ) -> Reply<'a, QueryResult<Vec<[String; 3]>>> {
+        Reply::of(facts::read(conn, table, in_callers_transaction && !self.is_mariadb))
+    }
+
+    /// A trigger cannot write its own table or drop a write. Only by setting the version back can it undo one.
+    fn reaction(&self, trigger: &Trigger, layout: &Layout) -> Reaction {
+        if trigger.is_ours() || !trigger.can_set_columns {
+            Reaction::Plain
+        } else if layout.versions.is_empty() || trigger.sets_version(layout, &SYNTAX.lexical) {
+            Reaction::Anything
+        } else {
+            Reaction::Changes
+        }
     }
 
     /// The catalog shows no triggers to an account without the TRIGGER privilege, and does not say so.

@@ -27,10 +27,11 @@ impl Ddl for InnoDb {
     }
 
     fn add_column(&self, statement: &str) -> String {
+        let invisible = if self.is_mariadb { "INVISIBLE" } else { "/*!80023 INVISIBLE*/ /*M! INVISIBLE*/" };
         format!(
             "-- INVISIBLE keeps SELECT * and an INSERT without a column list as they were.\n\
              -- If the server refuses INSTANT, take it out: the table is then rebuilt.\n\
-             {statement} INVISIBLE, ALGORITHM = INSTANT;\n"
+             {statement} {invisible}, ALGORITHM = INSTANT;\n"
         )
     }
 

@@ -15,6 +15,7 @@ const ERROR_DURING_COMMIT: i32 = 1180;
 const LOCK_WAIT_TIMEOUT: i32 = 1205;
 const LOCK_TABLE_FULL: i32 = 1206;
 const DEADLOCK: i32 = 1213;
+const MUST_PREPARE_AGAIN: i32 = 1615;
 const MARIADB_STATEMENT_TIMEOUT: i32 = 1969;
 const MYSQL_STATEMENT_TIMEOUT: i32 = 3024;
 const MYSQL_NOWAIT: i32 = 3572;
@@ -40,9 +41,11 @@ const READ_CODES: &str = "/*M! SHOW ERRORS*/ /*!80000 \
     SELECT '', CAST(IF(@diesel_lock_count > 0, @diesel_lock_last, 0) AS SIGNED)*/";
 
 impl Errors for InnoDb {
-    /// A deadlock has the standard SQLSTATE, and no other lock error can be told without asking the server.
-    fn cause(&self, _: &DieselError) -> Option<Cause> {
-        None
+    /// A deadlock has the standard SQLSTATE, and no other lock error can be told without asking the server. A missing
+    /// privilege shares its state with syntax errors.
+    fn cause(&self, error: &DieselError) -> Option<Cause> {
+        let is_denied = has_state(error, "42000") && error.to_string().contains(" command denied to user ");
+        (is_denied || error.to_string().starts_with("CHECK OPTION failed")).then_some(Cause::Refusal)
     }
 
     fn is_embedded(&self) -> bool {
@@ -166,6 +169,9 @@ async fn interpret(
         (Error::LockUnavailable(source), rolls_back_on_timeout(conn).await)
     } else if raised(&[MYSQL_NOWAIT]) || is_our_timeout {
         (Error::LockUnavailable(source), false)
+    } else if raised(&[MUST_PREPARE_AGAIN]) {
+        conn.renew_statement_cache();
+        (Error::conflict(source), false)
     } else if raised(&[ERROR_DURING_COMMIT]) {
         (Error::OutcomeUnknown(source), false)
     } else {

@@ -9,6 +9,7 @@ mod ddl;
 #[cfg(any(feature = "mysql", feature = "mariadb"))]
 mod diesel_backend;
 mod errors;
+mod facts;
 mod locks;
 mod named_locks;
 mod transactions;
@@ -20,8 +21,8 @@ use super::named_locks::NamedLockSql;
 use crate::sql::syntax::Syntax;
 
 pub(super) struct InnoDb {
-    /// Whether Diesel's backend promises MariaDB. This only spares round trips, and never changes what a statement
-    /// does.
+    /// Whether Diesel's backend promises MariaDB. This only spares round trips and comments, and never changes what
+    /// a statement does.
     is_mariadb: bool,
 }
 

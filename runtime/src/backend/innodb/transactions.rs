@@ -9,52 +9,97 @@ use diesel::QueryResult;
 use super::InnoDb;
 use crate::backend::errors::has_state;
 use crate::backend::executor::Executor;
-use crate::backend::transactions::{Begin, BeginFailure, Ending, Transactions};
+use crate::backend::transactions::{Begin, BeginFailure, Ending, RAW_TRANSACTION, Transactions};
 use crate::types::reply::Reply;
 use crate::types::settings::{Isolation, whole_seconds};
 
-/// A Galera node refuses this, at no cost to other servers. If Galera rolls a transaction back while a statement is
-/// being prepared, it tells nobody: the rest autocommits, and COMMIT succeeds. So there every transaction must be
-/// checked.
-const BEGIN_UNLESS_GALERA: &str =
-    "/*M! SET STATEMENT sql_warnings = IF(@@global.wsrep_on, 'wsrep_on', 'OFF') FOR*/ BEGIN";
+/// The branches of a CASE that give the name of a setting under which `Ok` would be false.
+macro_rules! unfit_setting {
+    () => {
+        "WHEN NOT @@autocommit THEN 'autocommit_off' WHEN @@completion_type <> 'NO_CHAIN' THEN 'completion_type'"
+    };
+}
+pub(super) use unfit_setting;
+
+/// A switch is set to this, which is `$value` on a connection that is fit for a transaction of ours. On any other it is
+/// a word that the server refuses, and repeats in any language.
+macro_rules! if_fit {
+    ($more:literal, $value:literal) => {
+        concat!(
+            "CASE ",
+            unfit_setting!(),
+            " /*M! WHEN @@in_transaction THEN 'in_transaction' ",
+            $more,
+            "*/ ELSE '",
+            $value,
+            "' END"
+        )
+    };
+}
+
+/// If Galera rolls a transaction back while a statement is being prepared, it tells nobody: the rest autocommits, and
+/// COMMIT succeeds. So there every transaction must be checked.
+macro_rules! unless_galera {
+    ($value:literal) => {
+        if_fit!("WHEN @@global.wsrep_on THEN 'wsrep_on'", $value)
+    };
+}
 /// This is in the refusal in any language. A MariaDB that was built without the variable refuses likewise.
 const GALERA_MARK: &str = "wsrep_on";
 
+/// MySQL has no variable that tells of an open transaction, but inside one it refuses to set this.
+macro_rules! set_autocommit {
+    ($value:expr) => {
+        concat!(
+            "SET autocommit = ",
+            $value,
+            " /*!80000 , @@transaction_read_only = @@transaction_read_only*/"
+        )
+    };
+}
+const IN_TRANSACTION_STATE: &str = "25001";
+
+const CHECK_CONNECTION: &str = set_autocommit!(unless_galera!("ON"));
+const BEGIN_ON_MARIADB: &str = concat!("SET STATEMENT sql_warnings = ", unless_galera!("OFF"), " FOR BEGIN");
+/// MySQL cannot prepare BEGIN. Turning autocommit off begins a transaction too, and turning it on commits.
+const BEGIN_BY_SWITCH: &str = set_autocommit!(unless_galera!("OFF"));
+const END_BY_SWITCH: Ending = Ending::new("SET autocommit = ON", "ROLLBACK; SET autocommit = ON");
+
 /// Without autocommit, statements after an ignored deadlock store nothing. The deadlock also takes the savepoint with
-/// it, which fails the commit. This is refused if autocommit is off already, so that the commit will not turn it
-/// on.
-const SUSPEND_AUTOCOMMIT: &str = "SET autocommit = IF(@@autocommit, 'OFF', 'off already')";
-/// This is in that refusal in any language.
-const OFF_ALREADY_MARK: &str = "off already";
+/// it, which fails the commit.
+const SUSPEND_AUTOCOMMIT: &str = set_autocommit!(if_fit!("", "OFF"));
 const BEGIN_CHECKED: &str = "BEGIN; SAVEPOINT diesel_lock_0";
 const END_CHECKED: Ending = Ending::new(
-    "RELEASE SAVEPOINT diesel_lock_0; COMMIT; SET autocommit = 1",
-    "ROLLBACK; SET autocommit = 1",
+    "RELEASE SAVEPOINT diesel_lock_0; COMMIT; SET autocommit = ON",
+    "ROLLBACK; SET autocommit = ON",
 );
-const END_WITHOUT_AUTOCOMMIT: Ending = Ending::new("RELEASE SAVEPOINT diesel_lock_0; COMMIT", "ROLLBACK");
 
-/// The words that MySQL's own builds and its hosts put after the version number.
-const MYSQL_SUFFIXES: [&str; 9] =
-    ["", "log", "debug", "commercial", "cloud", "ubuntu", "google", "azure", "u"];
+const AUTOCOMMIT_OFF: &str = "the connection has `autocommit = 0`, so a write outside a transaction would never be \
+    committed; run `SET autocommit = 1`";
+const CHAINS: &str = "the connection's `completion_type` makes COMMIT begin another transaction or disconnect, so a \
+    later write would be lost; run `SET completion_type = NO_CHAIN`";
+const DIRTY_READS: &str = "the connection is at READ UNCOMMITTED, where it can load a version that is rolled back and \
+    comes again; run `SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED`";
 
 impl Transactions for InnoDb {
     fn begin<'a>(&self, conn: &'a mut dyn Executor, begin: Begin) -> Reply<'a, Result<Ending, BeginFailure>> {
+        let is_mariadb = self.is_mariadb;
         Reply::of(async move {
             if !begin.runs_closure {
-                match begin_unchecked(conn, begin.isolation).await {
-                    Err(error) if error.to_string().contains(GALERA_MARK) => {}
-                    result => return BeginFailure::unless_ok(result, Ending::STANDARD),
+                match begin_unchecked(conn, begin.isolation, is_mariadb).await {
+                    (Err(error), _) if error.to_string().contains(GALERA_MARK) => {}
+                    (result, ending) => return conclude(result, ending),
                 }
             }
             // The refusal comes first, so that any other failure means that it was we who turned autocommit off.
-            let script = isolated(begin.isolation, BEGIN_CHECKED);
-            match conn.script(&format!("{SUSPEND_AUTOCOMMIT}; {script}")).get().await {
-                Err(error) if error.to_string().contains(OFF_ALREADY_MARK) => {}
-                result => return BeginFailure::unless_ok(result, END_CHECKED),
-            }
-            BeginFailure::unless_ok(conn.script(&script).get().await, END_WITHOUT_AUTOCOMMIT)
+            let script = format!("{SUSPEND_AUTOCOMMIT}; {}", isolated(begin.isolation, BEGIN_CHECKED));
+            conclude(conn.script(&script).get().await, END_CHECKED)
         })
+    }
+
+    fn unfit_setting(&self, words: &str, in_transaction: bool) -> Option<&'static str> {
+        let dirty_reads = words.contains("READ-UNCOMMITTED").then_some(DIRTY_READS);
+        reason_against(words).filter(|_| !in_transaction).or(dirty_reads)
     }
 
     /// The old limits are read into this process, because a user variable would pin the session in a proxy.
@@ -101,61 +146,37 @@ fn isolated(isolation: Option<Isolation>, begin: &str) -> String {
     }
 }
 
-async fn begin_unchecked(conn: &mut dyn Executor, isolation: Option<Isolation>) -> QueryResult<()> {
-    if isolation.is_some() || !conn.is_blocking() {
-        return conn.script(&isolated(isolation, BEGIN_UNLESS_GALERA)).get().await;
+async fn begin_unchecked(
+    conn: &mut dyn Executor,
+    isolation: Option<Isolation>,
+    is_mariadb: bool,
+) -> (QueryResult<()>, Ending) {
+    if isolation.is_some() || (!is_mariadb && !conn.is_blocking()) {
+        let script = format!("{CHECK_CONNECTION}; {}", isolated(isolation, "BEGIN"));
+        return (conn.script(&script).get().await, Ending::STANDARD);
     }
-    // The statement cache is the only memory that a connection has for us. If `begin_by_chaining` has worked on this
-    // connection before, the statement that it prepared runs here, whatever SQL we pass.
-    match conn.prepared_begin(BEGIN_UNLESS_GALERA).get().await {
-        // This is how MySQL says that it cannot prepare BEGIN.
-        Err(error) if has_state(&error, "HY000") && !error.to_string().contains(GALERA_MARK) => {}
-        result => return result.map(drop),
-    }
-    let is_mysql = is_mysql(conn).await;
-    let has_begun = if is_mysql { begin_by_chaining(conn).await? } else { false };
-    if has_begun { Ok(()) } else { conn.script(BEGIN_UNLESS_GALERA).get().await }
+    let (sql, ending) =
+        if is_mariadb { (BEGIN_ON_MARIADB, Ending::STANDARD) } else { (BEGIN_BY_SWITCH, END_BY_SWITCH) };
+    (conn.prepared(sql).get().await.map(drop), ending)
 }
 
-/// Outside a transaction `COMMIT AND CHAIN` begins one, and can be prepared. A compatible server or a proxy may accept
-/// it and begin none, so this makes sure. Says whether it worked; the connection then keeps it as its way to begin.
-async fn begin_by_chaining(conn: &mut dyn Executor) -> QueryResult<bool> {
-    const FAIL_UNLESS_IN_TRANSACTION: &str = "SAVEPOINT diesel_lock_0; RELEASE SAVEPOINT diesel_lock_0";
-    let mut result = conn.prepared_begin("COMMIT AND CHAIN").get().await.map(drop);
-    if result.is_ok() {
-        result = conn.script(FAIL_UNLESS_IN_TRANSACTION).get().await;
-    }
-    if result.is_err() {
-        conn.clear_statement_cache()?;
-    }
-    Ok(result.is_ok())
+fn reason_against(words: &str) -> Option<&'static str> {
+    let reasons = [
+        ("autocommit_off", AUTOCOMMIT_OFF),
+        ("completion_type", CHAINS),
+        ("in_transaction", RAW_TRANSACTION),
+    ];
+    reasons.into_iter().find(|(word, _)| words.contains(word)).map(|(_, reason)| reason)
 }
 
-/// Whether the server is MySQL itself, and does not merely speak its protocol.
-async fn is_mysql(conn: &mut dyn Executor) -> bool {
-    let versions = conn.labelled_integers("SELECT CONCAT(@@innodb_version, ' ', @@version), 0").get().await;
-    versions.unwrap_or_default().first().is_some_and(|(versions, _)| is_mysql_version(versions))
-}
-
-/// MySQL has the version of its storage engine, and compatible servers add their own name.
-fn is_mysql_version(engine_and_server: &str) -> bool {
-    let suffix = engine_and_server.split_once(' ').and_then(|(engine, server)| server.strip_prefix(engine));
-    suffix.is_some_and(|suffix| {
-        suffix.split(|sign: char| !sign.is_alphabetic()).all(|word| MYSQL_SUFFIXES.contains(&word))
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_mysql_itself_is_known_to_chain_transactions() {
-        for versions in ["9.6.0 9.6.0", "8.0.36 8.0.36-0ubuntu0.22.04.1-log", "8.0.36-28 8.0.36-28"] {
-            assert!(is_mysql_version(versions), "{versions}");
-        }
-        for versions in ["5.6.25 8.0.11-TiDB-v7.5.0", "8.0.30 8.0.30-Vitess", "5.7.38 8.0.33", ""] {
-            assert!(!is_mysql_version(versions), "{versions}");
-        }
-    }
+/// A connection that has refused to begin is left as it was.
+fn conclude(result: QueryResult<()>, ending: Ending) -> Result<Ending, BeginFailure> {
+    let reason = result.as_ref().err().and_then(|error| {
+        reason_against(&error.to_string())
+            .or(has_state(error, IN_TRANSACTION_STATE).then_some(RAW_TRANSACTION))
+    });
+    reason.map_or_else(
+        || BeginFailure::unless_ok(result, ending),
+        |reason| Err(BeginFailure::refusal(reason, None)),
+    )
 }

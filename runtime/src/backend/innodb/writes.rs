@@ -6,11 +6,12 @@ use crate::sql::syntax::{Arithmetic, Cells, GeneratedKey, Lists, Returning, Synt
 use crate::sql::tokens::Lexical;
 use crate::types::settings::whole_millis;
 
-// Without the join buffer each row is looked up, so that no other row is locked.
-const UPDATE: &str = "/*M! SET STATEMENT join_cache_level = 0 FOR*/ UPDATE /*+ NO_BNL() */ \
-    {list} STRAIGHT_JOIN {table} ON {pairs} SET {set}";
-const DELETE: &str = "/*M! SET STATEMENT join_cache_level = 0 FOR*/ DELETE /*+ NO_BNL() */ \
-    {table} FROM {list} STRAIGHT_JOIN {table} ON {pairs}";
+// Without the join buffer each row is looked up, so that no other row is locked. A list is no table with a key, so
+// `sql_safe_updates` would refuse it.
+const UPDATE: &str = "/*M! SET STATEMENT join_cache_level = 0, sql_safe_updates = 0 FOR*/ \
+    UPDATE /*+ NO_BNL() SET_VAR(sql_safe_updates = OFF) */ {list} STRAIGHT_JOIN {table} ON {pairs} SET {set}{where}";
+const DELETE: &str = "/*M! SET STATEMENT join_cache_level = 0, sql_safe_updates = 0 FOR*/ \
+    DELETE /*+ NO_BNL() SET_VAR(sql_safe_updates = OFF) */ {table} FROM {list} STRAIGHT_JOIN {table} ON {pairs}{where}";
 
 pub(super) static SYNTAX: Syntax = Syntax {
     lexical: Lexical {
@@ -23,7 +24,10 @@ pub(super) static SYNTAX: Syntax = Syntax {
         string: |text| format!("X'{}'", text.bytes().map(|byte| format!("{byte:02X}")).collect::<String>()),
     },
     select,
-    returning: Returning::Nothing,
+    returning: Returning::Never,
+    default_schema: None,
+    padded: ["", ""],
+    past_snapshot: "/*M! SET STATEMENT innodb_snapshot_isolation = OFF FOR*/ ",
     qualifies_targets: true,
     // Unlike an assignment that is out of range, this fails in every `sql_mode`.
     overflow: ["18446744073709551615 + ", ""],
@@ -33,6 +37,7 @@ pub(super) static SYNTAX: Syntax = Syntax {
     // Unlike INSERT IGNORE this locks the row exclusively. The subquery then fails, so that no update trigger fires.
     unless_present: " ON DUPLICATE KEY UPDATE {first_key} = (SELECT {stored_first_key} UNION ALL SELECT {stored_first_key})",
     generated_key: Some(GeneratedKey { reset: "DO LAST_INSERT_ID(0)", value: "LAST_INSERT_ID()" }),
+    key_as_condition: None,
     arithmetic: Arithmetic {
         widen: " + 0.0",
         // MariaDB would compute with a decimal as a float if it arrives as text.
@@ -49,12 +54,12 @@ pub(super) static SYNTAX: Syntax = Syntax {
         // bytes.
         cells: Cells::Cases,
         equals: [" = ", ""],
-        select_from: "{list} STRAIGHT_JOIN {table} ON {pairs}",
+        select_from: "{list} STRAIGHT_JOIN {table} ON {pairs}{where}",
         update_held: UPDATE,
         update: UPDATE,
         delete_held: DELETE,
         delete: DELETE,
-        before_long_lists: None,
+        max_values: 1024,
         max_rows: 128,
         // This is a quarter of MariaDB's default `max_allowed_packet`.
         max_bytes: Some(4 << 20),

@@ -2,10 +2,11 @@
 
 use diesel::QueryResult;
 
-use super::Postgres;
-use crate::backend::catalog::{Catalog, CatalogRules, Definition, Hazard, TableKind};
+use super::{Postgres, facts};
+use crate::backend::catalog::{Catalog, CatalogRules, Definition, Hazard, TableKind, Trigger};
 use crate::backend::executor::Executor;
-use crate::model::layout::TableName;
+use crate::backend::facts::Reaction;
+use crate::model::layout::{Layout, TableName};
 use crate::types::reply::Reply;
 
 /// The table's OID.
@@ -14,6 +15,27 @@ macro_rules! table_oid {
         "to_regclass(concat_ws('.', quote_ident(nullif({schema}, '')), quote_ident({table})))"
     };
 }
+pub(super) use table_oid;
+
+/// The bits of `tgtype` are FOR EACH ROW, BEFORE, INSERT, DELETE and UPDATE. The stock functions take their column as
+/// an argument.
+macro_rules! triggers {
+    () => {
+        "SELECT tgname::text, CASE WHEN proname IN ('moddatetime', 'insert_username', 'tsvector_update_trigger')
+                THEN 'BEGIN NEW.' || quote_ident(split_part(encode(tgargs, 'escape'), chr(92), 1)) || ' ='
+                ELSE prosrc END,
+            concat_ws(' ', CASE WHEN tgenabled NOT IN ('O', 'A') THEN 'disabled' END,
+                CASE WHEN tgtype & 19 = 19 THEN 'maintains' END, CASE WHEN tgtype & 3 = 3 THEN 'before' END,
+                CASE WHEN tgtype & 16 > 0 THEN 'update' END, CASE WHEN tgtype & 4 > 0 THEN 'insert' END,
+                CASE WHEN tgtype & 8 > 0 THEN 'delete' END,
+                CASE WHEN tgtype & 1 = 0 OR lanname <> 'plpgsql' THEN 'opaque' END,
+                CASE WHEN tginitdeferred THEN 'deferred' END,
+                CASE WHEN proname = 'diesel_set_updated_at' THEN 'diesels' END)
+        FROM pg_trigger JOIN pg_proc ON pg_proc.oid = tgfoid JOIN pg_language ON pg_language.oid = prolang
+        WHERE (NOT tgisinternal OR tgconstraint = 0)"
+    };
+}
+pub(super) use triggers;
 
 static RULES: CatalogRules = CatalogRules {
     columns: concat!(
@@ -34,22 +56,10 @@ static RULES: CatalogRules = CatalogRules {
         table_oid!(),
         " ORDER BY indexrelid, place"
     ),
-    // The bits of 19 are FOR EACH ROW, BEFORE and UPDATE. The stock functions take their column as an argument.
-    triggers: concat!(
-        "SELECT tgname::text, CASE WHEN proname IN ('moddatetime', 'insert_username', 'tsvector_update_trigger')
-                THEN 'BEGIN NEW.' || quote_ident(split_part(encode(tgargs, 'escape'), chr(92), 1)) || ' ='
-                ELSE prosrc END,
-            concat_ws(' ', CASE WHEN tgenabled NOT IN ('O', 'A') THEN 'disabled' END,
-                CASE WHEN tgtype & 19 = 19 THEN 'maintains' END,
-                CASE WHEN tgtype & 16 > 0 THEN 'update' END, CASE WHEN tgtype & 4 > 0 THEN 'insert' END,
-                CASE WHEN tgtype & 1 = 0 OR lanname <> 'plpgsql' THEN 'opaque' END,
-                CASE WHEN tginitdeferred THEN 'deferred' END,
-                CASE WHEN proname = 'diesel_set_updated_at' THEN 'diesels' END)
-        FROM pg_trigger JOIN pg_proc ON pg_proc.oid = tgfoid JOIN pg_language ON pg_language.oid = prolang
-        WHERE NOT tgisinternal AND tgrelid = ",
-        table_oid!()
-    ),
-    default_schema: None,
+    triggers: concat!(triggers!(), " AND tgrelid = ", table_oid!()),
+    guard: facts::GUARD,
+    may_count_only_changes: false,
+    triggers_write_own_table: true,
     referenced_columns: None,
     system_columns: &["xmin"],
     has_decimals: true,
@@ -129,6 +139,20 @@ impl Catalog for Postgres {
                 .chain(children.into_iter().map(|[child, ..]| Hazard::UnguardedChild(child)))
                 .collect())
         })
+    }
+
+    fn facts<'a>(
+        &self,
+        conn: &'a mut dyn Executor,
+        table: TableName<'a>,
+        _: bool,
+    ) -> Reply<'a, QueryResult<Vec<[String; 3]>>> {
+        let query = if conn.is_blocking() { facts::QUERY } else { facts::QUERY_IF_ASYNC };
+        Reply::of(conn.strings(query, table).get())
+    }
+
+    fn reaction(&self, trigger: &Trigger, layout: &Layout) -> Reaction {
+        facts::reaction(trigger, layout)
     }
 
     /// A bound value has its type already.

@@ -5,6 +5,7 @@ mod ddl;
 #[cfg(feature = "postgres")]
 mod diesel_backend;
 mod errors;
+mod facts;
 mod locks;
 mod named_locks;
 #[cfg(all(feature = "postgres", any(feature = "deadpool", feature = "bb8")))]

@@ -3,9 +3,6 @@
 use crate::sql::syntax::{Arithmetic, Cells, Lists, Returning, Syntax};
 use crate::sql::tokens::Lexical;
 
-/// Planning a long list costs as much as running it, and its values cannot improve the plan.
-pub(super) const GENERIC_PLANS: &str = "SET LOCAL plan_cache_mode = force_generic_plan";
-
 /// The planner may join in any order, so a subquery first locks the rows in the order of the list.
 macro_rules! list_locked {
     ($lock:literal) => {
@@ -27,13 +24,18 @@ pub(super) static SYNTAX: Syntax = Syntax {
         string: |text| format!("E'{}'", text.replace('\\', "\\\\").replace('\'', "''")),
     },
     select: |_, _| "SELECT ".into(),
-    returning: Returning::Stored,
+    returning: Returning::Always,
+    default_schema: None,
+    // Compared as text, the column would lose its padding and the value would not.
+    padded: ["CAST(", " AS bpchar)"],
+    past_snapshot: "",
     qualifies_targets: false,
     overflow: ["CAST(CAST(18446744073709551615 + 0 * ", " AS text) AS bigint)"],
     timestamp: None,
     compares_timestamps: true,
     unless_present: " ON CONFLICT ({keys}) DO NOTHING",
     generated_key: None,
+    key_as_condition: Some("format('%I = %L', {column_name}, {column})"),
     arithmetic: Arithmetic {
         widen: " + 0.0",
         decimal: ["", ""],
@@ -51,16 +53,16 @@ pub(super) static SYNTAX: Syntax = Syntax {
         cells: Cells::Columns,
         // With a plain `=` the planner would rather hash the whole table for each chunk than use its index.
         equals: [" = ANY(ARRAY[", "])"],
-        select_from: "{list} JOIN {table} ON {pairs} ORDER BY diesel_lock_rows.column1",
-        update_held: "UPDATE {table} SET {set} FROM {list} WHERE {pairs} RETURNING {selection}, diesel_lock_rows.column1",
+        select_from: "{list} JOIN {table} ON {pairs}{where} ORDER BY diesel_lock_rows.column1",
+        update_held: "UPDATE {table} SET {set} FROM {list}{where} AND {pairs}",
         update: concat!(
             "UPDATE {table} SET {set} FROM ",
             list_locked!("FOR NO KEY UPDATE"),
-            " WHERE {pairs} RETURNING {selection}, diesel_lock_rows.column1"
+            "{where} AND {pairs}"
         ),
-        delete_held: "DELETE FROM {table} USING {list} WHERE {pairs}",
-        delete: concat!("DELETE FROM {table} USING ", list_locked!("FOR UPDATE"), " WHERE {pairs}"),
-        before_long_lists: Some(GENERIC_PLANS),
+        delete_held: "DELETE FROM {table} USING {list}{where} AND {pairs}",
+        delete: concat!("DELETE FROM {table} USING ", list_locked!("FOR UPDATE"), "{where} AND {pairs}"),
+        max_values: 4096,
         max_rows: 1024,
         // A message may have 1 GB.
         max_bytes: Some(256 << 20),

@@ -6,10 +6,54 @@ use super::Sqlite;
 use super::errors::has_message;
 use super::writes::SYNTAX;
 use crate::backend::catalog::{Catalog, CatalogRules, Definition, Hazard, TableKind, Trigger, ask};
+use crate::backend::ddl::triggers::REKEY;
 use crate::backend::executor::Executor;
-use crate::model::layout::TableName;
+use crate::backend::facts::Reaction;
+use crate::model::layout::{Layout, TableName, VersionColumn};
 use crate::sql::tokens::tokens;
 use crate::types::reply::Reply;
+
+macro_rules! triggers {
+    () => {
+        "SELECT name, sql, iif(instr(substr(upper(sql), 1, instr(upper(sql), 'BEGIN')), 'UPDATE'), 'maintains', '')
+            || iif(name GLOB '__diesel_manage_updated_at_*', ' diesels', '') AS words FROM "
+    };
+}
+
+/// The table and all that belongs to it, with any temporary trigger, or a temporary table that hides it.
+macro_rules! objects {
+    () => {
+        "(SELECT type, name, sql FROM {catalog}.sqlite_master WHERE tbl_name = {table} COLLATE NOCASE
+        UNION ALL SELECT type, name, sql FROM temp.sqlite_master WHERE tbl_name = {table} COLLATE NOCASE)"
+    };
+}
+
+/// A database in memory has no name. So the table's definition stands for its database: wherever that is the same, so
+/// are the facts.
+macro_rules! database {
+    () => {
+        concat!("(SELECT total(length(sql)) || coalesce(group_concat(sql), '') FROM ", objects!(), ")")
+    };
+}
+
+/// A view and a virtual table have no RETURNING that shows a stored row.
+const FACTS: &str = concat!(
+    "SELECT 'database', ",
+    database!(),
+    ", '' UNION ALL SELECT 'table',
+        iif(count(*) = 1 AND min(sql LIKE 'CREATE TABLE%'), 'stored', 'silent'), '' FROM ",
+    objects!(),
+    " WHERE type IN ('table', 'view')
+    UNION ALL SELECT 'table', 'recursive', '' FROM pragma_foreign_key_list({table}, {schema})
+        WHERE \"table\" = {table} COLLATE NOCASE
+    UNION ALL SELECT 'unique', '', name FROM pragma_table_info({table}, {schema}) WHERE pk
+    UNION ALL SELECT iif(i.partial, 'unique partly', 'unique'), i.name, coalesce(c.name, '')
+        FROM pragma_index_list({table}, {schema}) AS i, pragma_index_info(i.name, {schema}) AS c WHERE i.\"unique\"
+    UNION ALL SELECT 'trigger ' || words, name, sql FROM (",
+    triggers!(),
+    objects!(),
+    " WHERE type = 'trigger')"
+);
 
 static RULES: CatalogRules = CatalogRules {
     columns: "SELECT name, type, iif(\"notnull\", '', 'nullable ') || iif(hidden > 1, 'computed ', '') || iif(pk AND EXISTS (
@@ -19,10 +63,10 @@ static RULES: CatalogRules = CatalogRules {
     indexes: "SELECT '', name, 'unique' FROM (SELECT name FROM pragma_table_info({table}, {schema}) WHERE pk ORDER BY pk)
         UNION ALL SELECT i.name, coalesce(c.name, ''), iif(i.\"unique\", 'unique', '')
         FROM pragma_index_list({table}, {schema}) AS i, pragma_index_info(i.name, {schema}) AS c WHERE NOT i.partial",
-    triggers: "SELECT name, sql, iif(instr(substr(upper(sql), 1, instr(upper(sql), 'BEGIN')), 'UPDATE'), 'maintains', '')
-            || iif(name GLOB '__diesel_manage_updated_at_*', ' diesels', '')
-        FROM {catalog}.sqlite_master WHERE type = 'trigger' AND tbl_name = {table} COLLATE NOCASE",
-    default_schema: Some("main"),
+    triggers: concat!(triggers!(), "{catalog}.sqlite_master WHERE type = 'trigger' AND tbl_name = {table} COLLATE NOCASE"),
+    guard: concat!("({confirmed} = 1 OR instr({databases}, '|' || ", database!(), " || '|') > 0)"),
+    may_count_only_changes: false,
+    triggers_write_own_table: false,
     referenced_columns: None,
     system_columns: &[],
     has_decimals: false,
@@ -38,6 +82,13 @@ static RULES: CatalogRules = CatalogRules {
 const DEFINITION: &str = "SELECT type, sql FROM {catalog}.sqlite_master
     WHERE tbl_name = {table} COLLATE NOCASE AND type IN ('table', 'index') AND sql IS NOT NULL
     UNION ALL SELECT 'temporary', '' FROM temp.sqlite_master WHERE tbl_name = {table} COLLATE NOCASE";
+
+/// The triggers that take a row's old text out of an FTS5 index after any UPDATE, and so after ours too.
+pub(super) const FULL_TEXT_TRIGGERS: &str = "SELECT name FROM {catalog}.sqlite_master
+    WHERE type = 'trigger' AND tbl_name = {table} COLLATE NOCASE AND sql LIKE '%''delete''%'
+    AND replace(replace(replace(replace(sql, char(10), ''), char(13), ''), char(9), ''), ' ', '') LIKE '%UPDATEON%BEGIN%'
+    AND EXISTS (SELECT 1 FROM {catalog}.sqlite_master AS fts WHERE fts.sql LIKE 'CREATE VIRTUAL TABLE%fts5%'
+        AND instr(lower(sqlite_master.sql), lower(fts.name)))";
 
 impl Catalog for Sqlite {
     fn catalog(&self) -> &'static CatalogRules {
@@ -73,7 +124,9 @@ impl Catalog for Sqlite {
             let write = conn.strings("DELETE FROM {qualified} WHERE 0", table).get().await;
             let is_read_only =
                 write.is_err_and(|error| has_message(&error, "attempt to write a readonly database"));
-            Ok(if is_read_only { vec![Hazard::ReadOnly] } else { Vec::new() })
+            let indexers = ask(&Self, conn, table, FULL_TEXT_TRIGGERS).await?;
+            let indexers = indexers.into_iter().map(|[name, ..]| Hazard::FullTextTrigger(name));
+            Ok(is_read_only.then_some(Hazard::ReadOnly).into_iter().chain(indexers).collect())
         })
     }
 
@@ -87,8 +140,36 @@ impl Catalog for Sqlite {
         Trigger {
             on_update: event.is("update"),
             on_insert: event.is("insert"),
+            on_delete: event.is("delete"),
             statements_start: event.end(),
             ..trigger
+        }
+    }
+
+    fn facts<'a>(
+        &self,
+        conn: &'a mut dyn Executor,
+        table: TableName<'a>,
+        _: bool,
+    ) -> Reply<'a, QueryResult<Vec<[String; 3]>>> {
+        Reply::of(ask(&Self, conn, table, FACTS))
+    }
+
+    /// Any trigger can end a statement's work on a row with `RAISE(IGNORE)`, and RETURNING shows the work of none.
+    fn reaction(&self, trigger: &Trigger, layout: &Layout) -> Reaction {
+        // Our update trigger does nothing if the write has advanced each version that it knows.
+        let has_our_version = |version: &VersionColumn| {
+            let name = SYNTAX.lexical.quote(version.name);
+            trigger.body.contains(&format!("WHEN (NEW.{name} > OLD.{name}) IS NOT 1"))
+        };
+        let is_idle =
+            matches!(layout.versions, [only] if has_our_version(only)) && layout.counters.is_empty();
+        if trigger.is_ours() && (is_idle || trigger.name.starts_with(REKEY)) {
+            Reaction::Plain
+        } else if trigger.is_ours() || trigger.diesels {
+            Reaction::Changes
+        } else {
+            Reaction::Anything
         }
     }
 

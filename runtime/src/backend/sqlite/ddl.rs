@@ -1,6 +1,7 @@
 //! SQLite cannot change a row on its way, so its triggers write the row again.
 
 use super::Sqlite;
+use super::catalog::FULL_TEXT_TRIGGERS;
 use super::writes::SYNTAX;
 use crate::backend::catalog::Column;
 use crate::backend::ddl::Ddl;
@@ -19,7 +20,7 @@ impl Ddl for Sqlite {
     }
 
     fn preconditions(&self, plan: &Plan) -> String {
-        key_is_unique(plan)
+        key_is_unique(plan) + &full_text_index_is_safe(plan)
     }
 
     fn differs(&self, new: &str, old: &str) -> String {
@@ -82,6 +83,22 @@ SELECT json_extract('{{}}', iif(count(*), '$', 'the key is not unique: give all 
         UNION ALL SELECT i.name, c.name FROM pragma_index_list({table}, {schema}) AS i,
             pragma_index_info(i.name, {schema}) AS c WHERE i.\"unique\" AND NOT i.partial
     ) GROUP BY holder HAVING min((name COLLATE NOCASE IN ({key})) IS 1)
+);
+"
+    )
+}
+
+/// Our triggers write a row a second time, before such a trigger has indexed the first. It would then take text out of
+/// the index that was never in it.
+fn full_text_index_is_safe(plan: &Plan) -> String {
+    let triggers = FULL_TEXT_TRIGGERS
+        .replace("{catalog}", &plan.quote(plan.schema.as_deref().unwrap_or("main")))
+        .replacen("{table}", &(SYNTAX.lexical.string)(&plan.table), 1);
+    format!(
+        "
+-- Stops here if a trigger would damage a full-text index.
+SELECT json_extract('{{}}', 'make the trigger ' || name || ' AFTER UPDATE OF the indexed columns') FROM (
+    {triggers}
 );
 "
     )

@@ -5,6 +5,7 @@ use diesel::result::Error as DieselError;
 use super::Sqlite;
 use crate::backend::errors::{Cause, Errors};
 use crate::backend::executor::Executor;
+use crate::model::layout::TableName;
 use crate::types::reply::Reply;
 
 const TABLE_LOCKED: &str = "database table is locked";
@@ -22,6 +23,12 @@ impl Errors for Sqlite {
     /// Diesel has an error of its own for that.
     fn was_rolled_back(&self, _: &DieselError) -> bool {
         false
+    }
+
+    fn is_raised_by_trigger<'a>(&self, conn: &'a mut dyn Executor, message: &'a str) -> Reply<'a, bool> {
+        const QUERY: &str = "SELECT 'yes' FROM sqlite_master WHERE type = 'trigger' AND instr(sql, quote({table})) AND sql LIKE '%RAISE%'";
+        let rows = conn.strings(QUERY, TableName { schema: None, name: message });
+        Reply::of(async { rows.get().await.is_ok_and(|rows| !rows.is_empty()) })
     }
 
     /// If the transaction has read something, the holder of the write lock either outdates its snapshot or waits for

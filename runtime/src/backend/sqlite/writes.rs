@@ -3,9 +3,8 @@
 use crate::sql::syntax::{Arithmetic, Cells, Lists, Returning, Syntax};
 use crate::sql::tokens::Lexical;
 
-const UPDATE: &str = "UPDATE {table} SET {set} FROM {list} WHERE {pairs}";
-const DELETE: &str =
-    "DELETE FROM {table} WHERE ({keys}) IN (SELECT {stored_keys} FROM {list} CROSS JOIN {table} ON {pairs})";
+const UPDATE: &str = "UPDATE {table} SET {set} FROM {list}{where} AND {pairs}";
+const DELETE: &str = "DELETE FROM {table}{where} AND ({keys}) IN (SELECT {stored_keys} FROM {list} CROSS JOIN {table} ON {pairs})";
 
 pub(super) static SYNTAX: Syntax = Syntax {
     lexical: Lexical {
@@ -17,7 +16,10 @@ pub(super) static SYNTAX: Syntax = Syntax {
         string: |text| format!("'{}'", text.replace('\'', "''")),
     },
     select: |_, _| "SELECT ".into(),
-    returning: Returning::BeforeTriggers,
+    returning: Returning::SingleRows,
+    default_schema: Some("main"),
+    padded: ["", ""],
+    past_snapshot: "",
     qualifies_targets: false,
     // Integers overflow into floats without an error, but a bad JSON path raises one.
     overflow: ["json_extract('{}', '18446744073709551615 ' || ", ")"],
@@ -26,6 +28,7 @@ pub(super) static SYNTAX: Syntax = Syntax {
     compares_timestamps: false,
     unless_present: " ON CONFLICT ({keys}) DO NOTHING",
     generated_key: None,
+    key_as_condition: None,
     arithmetic: Arithmetic {
         widen: "",
         decimal: ["", ""],
@@ -40,12 +43,12 @@ pub(super) static SYNTAX: Syntax = Syntax {
         row: "(",
         cells: Cells::Columns,
         equals: [" = ", ""],
-        select_from: "{list} CROSS JOIN {table} ON {pairs}",
+        select_from: "{list} CROSS JOIN {table} ON {pairs}{where}",
         update_held: UPDATE,
         update: UPDATE,
         delete_held: DELETE,
         delete: DELETE,
-        before_long_lists: None,
+        max_values: 4096,
         max_rows: 256,
         max_bytes: None,
     },

@@ -44,9 +44,12 @@ impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
         let steps = folds.iter().flat_map(|pending| pending.folded.iter().map(move |&job| (pending, job)));
         let entries: Vec<_> =
             steps.filter_map(|(pending, job)| entry(&self.ids[pending.row], &self.outcomes[job])).collect();
+        let within = self.session.unguarded(false);
         for chunk in entries.chunks(list::chunk_rows(backend, layout.keys.len() + operands.len())) {
-            let violations =
-                self.session.load(list::violations(backend, chunk, &operands, &checks), Strings).await;
+            let violations = self
+                .session
+                .load(list::violations(backend, &within, chunk, &operands, &checks), Strings)
+                .await;
             // If a CHECK fails with an error, real writes will show for whom.
             if !violations.is_ok_and(|rows| rows.is_empty()) {
                 let reason = Unfoldable::Constraint(changed.name.into());

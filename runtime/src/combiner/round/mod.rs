@@ -20,7 +20,6 @@ use crate::model::values::Model;
 use crate::ops::change::changed_fields;
 use crate::schema::folding::{Barrier, Separation};
 use crate::session::Session;
-use crate::sql::syntax::Returning;
 use crate::types::error::Error;
 use crate::types::observe;
 use crate::types::tag::Tag;
@@ -164,7 +163,10 @@ impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
                 let accepted = job.call.run(&mut edited, &mut inserts);
                 let fields =
                     if accepted { changed_fields(self.session.backend, row, &edited) } else { Vec::new() };
-                match protected.check(&edited).map(|()| M::LAYOUT.next_of_all(&protected.tag)) {
+                match protected
+                    .check(&edited)
+                    .map(|()| M::LAYOUT.next_of_all(&protected.tag, self.session.facts().zone))
+                {
                     _ if !accepted => Outcome::Answer(Answer::Refused),
                     Ok(_) if fields.is_empty() && job.writes == Writes::IfChanged => {
                         if let Some(pending) = self.rows[index].pending {
@@ -263,8 +265,8 @@ impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
         self.add_change(index, edited, fields, next, barrier);
         self.write_everything().await?;
         self.generation += 1;
-        // RETURNING shows the row as it was before its AFTER triggers. Without that clause it has just been read back.
-        if self.session.syntax().returning != Returning::Stored {
+        // The write has given the stored row, but has not told whether that is still inside the `base_query`.
+        if !M::LAYOUT.has_base_query {
             self.rows[index].generation = self.generation;
         }
         self.is_closed = separation == Separation::Last;

@@ -80,7 +80,7 @@ impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
         index: usize,
         fields: &[usize],
     ) -> Result<Tag, Stop> {
-        let before = read::fresh_with::<M, D, _>(
+        let before = read::own_with::<M, D, _>(
             self.session,
             Which::Key(&self.ids[index]),
             WithOriginal { hashes: true },
@@ -89,7 +89,7 @@ impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
         let before = read::single(M::LAYOUT, before)?.original;
         self.write_inserts().await?;
         let stored = after_own_writes(self.session, &before, fields).await?;
-        let next = M::LAYOUT.next_of_all(&Tag::of(&stored));
+        let next = M::LAYOUT.next_of_all(&Tag::of(&stored), self.session.facts().zone);
         self.rows[index].state = RowState::Held(stored);
         Ok(next?)
     }

@@ -119,8 +119,9 @@ impl<P: Pool> Database for Pooled<P> {
             let pool = self.pool.clone();
             let ask = async move {
                 let mut session = Session::new(pool.checkout(None).get().await?, "", Settings::DEFAULT);
+                let fit = session.check_settings().await;
                 session.finish();
-                Ok(session.dialect())
+                fit.map(|()| session.dialect())
             };
             self.offload(ask).await.map(|dialect| *self.dialect.get_or_init(|| dialect))
         })

@@ -1,10 +1,10 @@
 //! Decides from the catalog whether the rows that closures insert may share a statement.
 
-use super::reach::{self, Reach};
 use super::unfoldable::Unfoldable;
 use super::{Barrier, Separation};
 use crate::backend::catalog::{self, TableKind, Trigger};
 use crate::backend::ddl::triggers::Event;
+use crate::backend::facts::reach::{self, Reach};
 use crate::driver::Driver;
 use crate::model::layout::{Layout, TableName};
 use crate::session::Session;

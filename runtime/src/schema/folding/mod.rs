@@ -2,17 +2,15 @@
 
 mod comparison;
 pub(crate) mod inserts;
-mod reach;
 mod reader;
 pub(crate) mod unfoldable;
-pub(crate) mod values;
 
 use self::comparison::Comparison;
 use self::inserts::InsertRules;
 use self::reader::Reader;
 use self::unfoldable::Unfoldable;
-use self::values::Storage;
 use crate::backend::catalog::{self, Column, TableKind};
+use crate::backend::facts::storage::Storage;
 use crate::driver::Driver;
 use crate::model::layout::{Layout, TableName};
 use crate::model::values::Model;
@@ -128,6 +126,10 @@ impl Rules {
         {
             let referenced = catalog::ask(dialect, &mut session.executor(), table, query).await?;
             referenced.iter().for_each(|[column, ..]| reader.referenced(column));
+        }
+        if layout.has_base_query {
+            let filter = session.backend.text_of(&*M::base_query())?;
+            reader.base_query(&tokens(&filter, lexical), triggers.as_deref().unwrap_or_default());
         }
         let Some(triggers) = &triggers else {
             reader.bar_all(Separation::Alone, Unfoldable::HiddenTriggers(table.name.into()));

@@ -1,12 +1,12 @@
 //! Turns the clauses and the triggers of a table into rules for a model's fields.
 
 use super::comparison::Comparison;
-use super::reach::{self, Reach};
 use super::unfoldable::Unfoldable;
-use super::values::Storage;
 use super::{Barrier, Check, Rules, Separation};
 use crate::backend::catalog::{CatalogRules, Column, Trigger};
 use crate::backend::ddl::triggers::Event;
+use crate::backend::facts::reach::{self, Reach};
+use crate::backend::facts::storage::Storage;
 use crate::model::layout::{FieldType, Layout};
 use crate::sql::tokens::{Lexical, Token, group, source, tokens};
 
@@ -47,8 +47,14 @@ impl<'a> Reader<'a> {
         for (field, rules) in self.layout.data.iter().zip(&mut self.rules.fields) {
             let column = self.columns.iter().find(|column| field.has_column(self.lexical, &column.name));
             rules.is_required = column.is_some_and(|column| !column.nullable);
-            rules.storage =
-                column.and_then(|column| Storage::of(self.facts.has_decimals, field.field_type(), column));
+            // A CHECK is evaluated on a bound value only for these types.
+            let can_fold = matches!(
+                field.field_type(),
+                FieldType::Integer | FieldType::Bool | FieldType::Text | FieldType::Decimal
+            );
+            rules.storage = column
+                .filter(|_| can_fold)
+                .and_then(|column| Storage::of(self.facts.has_decimals, field.field_type(), column));
             if rules.storage.is_none() {
                 rules.barriers.push(Barrier {
                     separation: Separation::Sequential,
@@ -103,6 +109,21 @@ impl<'a> Reader<'a> {
             {
                 self.bar_all(Separation::Sequential, Unfoldable::Constraint(column.name.clone()));
             }
+        }
+    }
+
+    /// Bars the changes that could move a row out of the model's `base_query`, since the next call must not find it.
+    pub fn base_query(&mut self, filter: &[Token], triggers: &[Trigger]) {
+        let has_subquery = filter.iter().any(|token| token.is("SELECT"));
+        for column in self.named(filter) {
+            let is_set = triggers.iter().any(|trigger| {
+                let words = tokens(&trigger.body, self.lexical);
+                trigger.on_update && !trigger.is_ours() && words.iter().any(|word| word.names(&column.name))
+            });
+            if has_subquery || column.computed || is_set {
+                self.bar_all(Separation::Alone, Unfoldable::BaseQuery(column.name.clone()));
+            }
+            self.bar(column, Separation::Alone, Unfoldable::BaseQuery);
         }
     }
 

@@ -25,6 +25,8 @@ pub enum Unfoldable {
     FieldType(&'static str),
     /// A closure inserts into the table of this name, which is the model's own or is not a plain table.
     Insert(String),
+    /// The model's `base_query` depends on the column of this name.
+    BaseQuery(String),
 }
 
 impl Unfoldable {
@@ -40,6 +42,7 @@ impl Unfoldable {
             Self::Constraint(_) => "constraint",
             Self::FieldType(_) => "field_type",
             Self::Insert(_) => "insert",
+            Self::BaseQuery(_) => "base_query",
         }
     }
 }
@@ -66,6 +69,7 @@ impl fmt::Display for Unfoldable {
             Self::Generated(column) => write!(f, "A change of `{column}`, because a generated column depends on it."),
             Self::Constraint(column) => write!(f, "A change of `{column}`, because only a write can check its constraint."),
             Self::FieldType(field) => write!(f, "A change of `{field}`, because its column may not store it as it is given."),
+            Self::BaseQuery(column) => write!(f, "A change that can set `{column}`, because the `base_query` may then hide the row."),
             Self::Insert(table) => write!(f, "A change that goes with an insert into `{table}`."),
         }
     }

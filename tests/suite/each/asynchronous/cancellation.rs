@@ -161,3 +161,44 @@ async fn a_call_cancelled_inside_a_wrapper_fails_it_and_no_later_call_gets_a_wro
         assert_free_and_balanced(&mut connect(&db.url).await).await;
     }
 }
+
+#[scenario(except(sqlite))]
+async fn calls_that_time_out_behind_a_lock_leave_few_sessions_and_on_postgres_no_write() {
+    // The model is this test's own, because its cancellations change how its calls wait.
+    #[derive(Debug, diesel::Queryable, diesel::Selectable, Versioned)]
+    #[diesel(table_name = item)]
+    struct Row {
+        id: i64,
+        stock: i32,
+        version: i64,
+    }
+    const SIZE: usize = 4;
+    let db = shop(1, 1_000);
+    let (holder, observer) = (&mut connect(&db.url).await, &mut connect(&db.url).await);
+    holder.batch_execute("BEGIN; UPDATE item SET stock = stock").await.unwrap();
+    let waiting = KIND.pick(
+        "",
+        "SELECT count(DISTINCT pid) FROM pg_locks WHERE relation = 'item'::regclass",
+        "SELECT count(*) FROM information_schema.processlist WHERE db = DATABASE() AND command <> 'Sleep'",
+    );
+    let manager = AsyncDieselConnectionManager::<Conn>::new(connection_url(&db.url));
+    let pool = bb8::Pool::builder().max_size(SIZE as u32).build(manager).await.unwrap();
+    let request = |pool: bb8::Pool<Conn>| async move {
+        for _ in 0..12 {
+            let conn = &mut pool.get().await.unwrap();
+            let take = Row::take_async(conn, 1, item::stock, 1, 0..);
+            assert!(tokio::time::timeout(Duration::from_millis(100), take).await.is_err());
+        }
+    };
+    for task in [(); SIZE].map(|()| tokio::spawn(request(pool.clone()))) {
+        task.await.unwrap();
+    }
+    // What is left is the holder or the observer, and without PostgreSQL's check the calls that were cancelled first.
+    let (start, most) = (Instant::now(), KIND.pick(0, 1, 1 + 2 * SIZE));
+    while ask(observer, waiting).await.parse::<usize>().unwrap() > most {
+        assert!(start.elapsed() < Duration::from_secs(5), "{} sessions", ask(observer, waiting).await);
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    holder.batch_execute("COMMIT").await.unwrap();
+    assert_eq!(Row::modify_async(observer, 1, |row| row.stock += 1).await.unwrap().stock, 1_001);
+}

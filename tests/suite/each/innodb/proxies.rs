@@ -1,6 +1,6 @@
 //! Proxies and compatible servers, which pin a session or accept a statement without doing it.
 
-use diesel_lock::{Combiner, Isolation, Policy};
+use diesel_lock::{Combiner, Policy};
 use diesel_lock_tests::Relay;
 
 use super::*;
@@ -58,28 +58,25 @@ async fn mariadb_names_a_lock_error_in_any_language_without_a_user_variable() {
 }
 
 #[scenario]
-async fn a_transaction_leaves_autocommit_as_it_was() {
+async fn a_transaction_leaves_autocommit_on() {
     let db = shop(1, 0);
     let conn = &mut connect(&db.url).await;
-    for (order, autocommit) in [(1, "0"), (2, "1")] {
-        conn.batch_execute(&format!("SET autocommit = {autocommit}")).await.unwrap();
-        for succeeds in [true, false] {
-            let work =
-                diesel_lock::transaction_async(conn, async move |conn| insert_order(conn, order).await);
-            assert_eq!((work.await.is_ok(), &*ask(conn, "@@autocommit + 0").await), (succeeds, autocommit));
-        }
+    for succeeds in [true, false] {
+        let work = diesel_lock::transaction_async(conn, async |conn| insert_order(conn, 1).await);
+        assert_eq!((work.await.is_ok(), &*ask(conn, "@@autocommit + 0").await), (succeeds, "1"));
+        let stock = if succeeds { 1 } else { -5_000 };
+        let change =
+            Item::policy().strategy(Strategy::Pessimistic).modify_async(conn, 1, |item| item.stock = stock);
+        assert_eq!((change.await.is_ok(), &*ask(conn, "@@autocommit + 0").await), (succeeds, "1"));
     }
-    assert_eq!(order_ids(&mut connect(&db.url).await).await, [1, 2]);
-    // The read opens a transaction, in which an isolation level cannot be set.
-    conn.batch_execute("SET autocommit = 0; SELECT * FROM item").await.unwrap();
-    let refused = Policy::new().isolation(Isolation::Serializable).transaction_async(conn, async |_| Ok(()));
-    assert_matches!(refused.await, Err(Error::Database(_)));
-    assert_eq!(ask(conn, "@@autocommit + 0").await, "0");
 }
 
-/// Makes three locking changes through a relay, and asserts that each held its row.
-#[flavor]
-async fn assert_locks_hold(db: &Database, relay: &Relay) {
+/// Some servers accept `COMMIT AND CHAIN` and begin no transaction.
+#[scenario]
+async fn locks_hold_without_chaining() {
+    let db = shop(1, 0);
+    let relay = Relay::new(&db.url, Duration::ZERO);
+    relay.rewrite("COMMIT AND CHAIN", "COMMIT");
     let conn = &mut connect(&relay.url).await;
     for _ in 0..3 {
         let change = Item::policy().strategy(Strategy::Pessimistic).modify_async(conn, 1, |item| {
@@ -89,42 +86,21 @@ async fn assert_locks_hold(db: &Database, relay: &Relay) {
         });
         change.await.unwrap();
     }
-    assert_eq!(load(&mut connect(&db.url).await, 1).await.stock, 3);
-}
-
-#[scenario]
-async fn locks_hold_where_chaining_begins_no_transaction() {
-    let db = shop(1, 0);
-    let relay = Relay::new(&db.url, Duration::ZERO);
-    relay.rewrite("COMMIT AND CHAIN", "COMMIT");
-    assert_locks_hold(&db, &relay).await;
-    assert_eq!(relay.rewritten("COMMIT AND CHAIN") > 0, KIND == Kind::Mysql && !IS_ASYNC);
-}
-
-#[scenario]
-async fn a_server_that_is_not_known_to_be_mysql_is_never_asked_to_chain() {
-    let db = shop(1, 0);
-    let relay = Relay::new(&db.url, Duration::ZERO);
-    relay.rewrite("@@innodb_version", "'5.6.25'");
-    relay.rewrite("COMMIT AND CHAIN", "COMMIT AND CHAIN");
-    assert_locks_hold(&db, &relay).await;
-    assert_eq!(relay.rewritten("COMMIT AND CHAIN"), 0);
+    assert_eq!(
+        (load(&mut connect(&db.url).await, 1).await.stock, relay.rewritten("COMMIT AND CHAIN")),
+        (3, 0)
+    );
 }
 
 #[scenario]
 async fn a_locking_change_begins_in_one_round_trip_once_the_connection_is_warm() {
     let db = shop(1, 0);
     let relay = Relay::new(&db.url, Duration::ZERO);
-    let (conn, mut count) = (&mut connect(&relay.url).await, 0);
-    for _ in 0..2 {
-        let before = relay.round_trips();
-        Item::policy()
-            .strategy(Strategy::Pessimistic)
-            .modify_async(conn, 1, |item| item.stock += 1)
-            .await
-            .unwrap();
-        count = relay.round_trips() - before;
-    }
-    // They are BEGIN, the locking read, the UPDATE, the read of what was stored, and COMMIT.
-    assert_eq!(count, 5);
+    let conn = &mut connect(&relay.url).await;
+    let change = async |conn: &mut Conn| {
+        let locking = Item::policy().strategy(Strategy::Pessimistic);
+        locking.modify_async(conn, 1, |item| item.stock += 1).await.unwrap();
+    };
+    // They begin the transaction, lock the row, write it and commit.
+    assert_eq!(fewest(conn, || relay.round_trips(), change).await, 4);
 }

@@ -114,3 +114,36 @@ async fn uuids_and_the_timestamps_of_each_library() {
     check!(token: uuid::Uuid, at: chrono::DateTime<chrono::Utc>, at: time::OffsetDateTime, at: jiff::Timestamp);
     check!(local: time::PrimitiveDateTime, local: jiff::civil::DateTime);
 }
+
+#[scenario]
+async fn xmin_works_on_a_partitioned_table_with_a_generated_key() {
+    diesel::table! { parts { id -> BigInt, region -> Integer, xmin -> diesel_lock::Xid } }
+    #[derive(
+        Debug, Clone, PartialEq, diesel::Queryable, diesel::Selectable, diesel::Insertable, Versioned,
+    )]
+    struct Part {
+        #[diesel(skip_insertion)]
+        id: i64,
+        region: i32,
+        #[version]
+        #[diesel(skip_insertion)]
+        xmin: diesel_lock::Xmin,
+    }
+    // Partitioning by `region` rules out a unique index on `id` alone.
+    for (key, by) in [("PRIMARY KEY", "id"), ("", "region")] {
+        let db = Database::new(
+            KIND,
+            &format!(
+                "CREATE TABLE parts (id BIGSERIAL {key}, region INT NOT NULL) PARTITION BY LIST ({by});
+                CREATE TABLE one PARTITION OF parts FOR VALUES IN (1); CREATE TABLE rest PARTITION OF parts DEFAULT"
+            ),
+        );
+        let (conn, new) = (&mut connect(&db.url).await, Part { id: 0, region: 1, xmin: Default::default() });
+        let first = new.clone().insert_versioned_async(conn).await.unwrap();
+        let second = new.insert_versioned_async(conn).await.unwrap();
+        let moved = Part { region: 2, ..first.clone() }.update_optimistic_async(conn).await.unwrap();
+        assert_matches!(first.update_optimistic_async(conn).await, Err(Error::Stale { .. }));
+        let both = Part::update_all_optimistic_async(conn, vec![moved, second]).await.unwrap();
+        assert_eq!(both, parts::table.order(parts::id).load::<Part>(conn).await.unwrap());
+    }
+}

@@ -3,6 +3,7 @@
 mod adopt;
 mod bench;
 mod selection;
+mod variants;
 
 use std::os::unix::fs::PermissionsExt;
 use std::process::ExitCode;
@@ -20,6 +21,8 @@ const USAGE: &str = "\
 usage: tests/run [filter...]              run the suite on all four databases, blocking and async
        tests/run named [filter...]        run the named locks on every store
        tests/run faults [long] [setup...] check histories under faults, on each database and on clusters
+       tests/run oldest [server...]       run the suite on postgres-12, mysql-8.0.19 and mysql-8.4
+       tests/run snapshots                run the suite on MariaDB with snapshot isolation
        tests/run examples                 run the examples, and the flash sale on each database
        tests/run bench [filter...]        time diesel-lock beside hand-written Diesel
        tests/run bench toasty             time Toasty, the second rival, and diesel-lock on the same workloads
@@ -56,6 +59,8 @@ fn dispatch(arguments: &[&str]) -> Result<()> {
         ["--install"] => install(),
         ["named", arguments @ ..] => named(arguments),
         ["faults", arguments @ ..] => faults(arguments),
+        ["oldest", names @ ..] => variants::run(&variants::OLDEST, names),
+        ["snapshots"] => variants::run(&variants::SNAPSHOT_ISOLATION, &[]),
         ["examples"] => examples(),
         ["bench", arguments @ ..] => bench::run(arguments),
         ["adopt"] => adopt::test(),

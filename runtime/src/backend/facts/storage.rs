@@ -1,4 +1,4 @@
-//! Tells whether a column stores a value just as it is given. In doubt the answer is no, which only costs a write.
+//! Tells whether a column stores a value just as it is given. In doubt the answer is no, which only costs time.
 
 use crate::backend::Dialect;
 use crate::backend::catalog::Column;
@@ -8,8 +8,12 @@ use crate::model::probe::Shown;
 /// Every text column holds this many bytes unless it declares fewer, and so does every index.
 const SHORT_TEXT: usize = 255;
 
+/// A column for any Unicode text holds this many bytes, unless it is tiny or declares a length.
+const LONG_TEXT: usize = 65_535;
+
 /// A column that stores at least some values of its field unchanged.
-pub(crate) struct Storage {
+#[derive(Clone, PartialEq, Eq)]
+pub struct Storage {
     field: FieldType,
     nullable: bool,
     unsigned: bool,
@@ -17,10 +21,14 @@ pub(crate) struct Storage {
     arguments: Vec<usize>,
     /// The largest value of an integer column.
     max: i128,
+    /// How many bytes of any Unicode text it holds, if it can hold every character.
+    unicode_bytes: Option<usize>,
+    /// The first and the last year of which it holds every day.
+    years: [u32; 2],
 }
 
 impl Storage {
-    pub fn of(has_decimals: bool, field: FieldType, column: &Column) -> Option<Self> {
+    pub(crate) fn of(has_decimals: bool, field: FieldType, column: &Column) -> Option<Self> {
         let names: &[&str] = match field {
             FieldType::Integer | FieldType::Bool => {
                 &["tinyint", "smallint", "mediumint", "int", "integer", "bigint", "bool", "boolean"]
@@ -29,6 +37,9 @@ impl Storage {
                 &["text", "tinytext", "mediumtext", "longtext", "varchar", "character varying"]
             }
             FieldType::Decimal if has_decimals => &["decimal", "numeric"],
+            FieldType::Bytes if column.refuses_overflow => &["varbinary", "blob", "mediumblob", "longblob"],
+            FieldType::Float => &["double"],
+            FieldType::Time => &["date", "datetime", "timestamp"],
             FieldType::Decimal | FieldType::Bytes | FieldType::Other => &[],
         };
         let whole = column.sql_type.to_lowercase();
@@ -41,19 +52,25 @@ impl Storage {
             unsigned: whole.contains("unsigned"),
             arguments: arguments.map(|number| number.try_into().unwrap_or(usize::MAX)).collect(),
             max: column.max,
+            unicode_bytes: column.holds_unicode.then_some(if name == "tinytext" {
+                SHORT_TEXT
+            } else {
+                LONG_TEXT
+            }),
+            years: if name == "timestamp" { [1971, 2037] } else { [1000, 9999] },
         })
     }
 
-    pub fn holds_numbers(&self) -> bool {
+    pub(crate) fn holds_numbers(&self) -> bool {
         matches!(self.field, FieldType::Integer | FieldType::Decimal)
     }
 
     /// Whether the column would store this value, and give it back unchanged.
-    pub fn keeps(&self, value: Shown) -> bool {
+    pub(crate) fn keeps(&self, value: Shown) -> bool {
         let text = match value {
             Shown::Value(value) => value.to_string(),
             Shown::Null => return self.nullable,
-            Shown::Unknown => return false,
+            Shown::Unknown => return self.field == FieldType::Bytes,
         };
         let Self { unsigned, ref arguments, max, .. } = *self;
         match self.field {
@@ -61,10 +78,21 @@ impl Storage {
             FieldType::Integer => {
                 text.parse().is_ok_and(|number| (if unsigned { 0 } else { -max }..=max).contains(&number))
             }
-            // Every character set has these letters.
             FieldType::Text => {
-                text.len() <= arguments.first().map_or(SHORT_TEXT, |&length| length.min(SHORT_TEXT))
-                    && text.bytes().all(|byte| byte.is_ascii() && byte != 0)
+                // Every character set has ASCII's letters.
+                let has_letters =
+                    self.unicode_bytes.is_some() || text.bytes().all(|byte| byte.is_ascii() && byte != 0);
+                has_letters
+                    && text.len() <= self.unicode_bytes.unwrap_or(SHORT_TEXT)
+                    && arguments.first().is_none_or(|&length| text.chars().count() <= length)
+            }
+            FieldType::Float => arguments.is_empty() && !unsigned && text.parse().is_ok_and(f64::is_finite),
+            FieldType::Time => {
+                let (whole, fraction) = text.split_once('.').unwrap_or((&text, ""));
+                let year = whole.split('-').next().and_then(|year| year.parse().ok());
+                year.is_some_and(|year| (self.years[0]..=self.years[1]).contains(&year))
+                    && fraction.trim_end_matches('0').len() <= arguments.first().copied().unwrap_or(0)
+                    && !whole.ends_with(":60")
             }
             FieldType::Decimal => {
                 let digits = text.strip_prefix('-').filter(|_| !unsigned).unwrap_or(&text);
@@ -80,7 +108,7 @@ impl Storage {
     }
 
     /// What goes around a bound number, so that an expression treats it as this column's.
-    pub fn cast(&self, dialect: &dyn Dialect) -> [String; 2] {
+    pub(crate) fn cast(&self, dialect: &dyn Dialect) -> [String; 2] {
         let precision_and_scale =
             <[usize; 2]>::try_from(&self.arguments[..]).ok().filter(|_| self.field == FieldType::Decimal);
         let target = dialect.cast_target(precision_and_scale, self.unsigned);
@@ -94,7 +122,7 @@ mod tests {
 
     #[test]
     fn a_value_is_kept_only_if_it_needs_no_rounding_padding_or_cutting() {
-        use FieldType::{Decimal, Integer, Text};
+        use FieldType::{Decimal, Float, Integer, Text, Time};
         for (field, sql_type, kept, changed) in [
             (Decimal, "numeric(4,2)", &["0.50", "-99.99"][..], &["0.5", "0.505", "100.00", "1E+2", "7"][..]),
             (Decimal, "decimal(4,0) unsigned", &["9999"], &["-1", "1.0"]),
@@ -104,8 +132,19 @@ mod tests {
             (Integer, "tinyint unsigned", &["0", "255"], &["-1", "256"]),
             (Text, "character varying(3)", &["", "abc"], &["abc ", "é", "\0"]),
             (Text, "char(3)", &[], &["abc"]),
+            (Text, "varchar(2)", &["é🔒", "a "], &["abc", "ab "]),
             (Integer, "double", &[], &["1"]),
+            (Float, "double", &["0.1"], &["NaN", "inf"]),
+            (Float, "double(5,2)", &[], &["0.125"]),
+            (
+                Time,
+                "datetime(3)",
+                &["2020-01-02 03:04:05.120000"],
+                &["2020-01-02 03:04:05.1204", "2016-12-31 23:59:60"],
+            ),
+            (Time, "timestamp", &["2020-01-02T03:04:05"], &["2020-01-02 03:04:05.5", "2040-01-02 03:04:05"]),
         ] {
+            let holds_unicode = sql_type.starts_with("varchar");
             let (name, max, sql_type) =
                 (String::new(), crate::backend::catalog::largest_by_name(sql_type), sql_type.into());
             let column = Column {
@@ -116,6 +155,8 @@ mod tests {
                 invisible: false,
                 computed: false,
                 never_repeats: false,
+                holds_unicode,
+                refuses_overflow: false,
             };
             let storage = Storage::of(true, field, &column);
             let is_kept =

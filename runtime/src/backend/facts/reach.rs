@@ -4,7 +4,7 @@ use crate::backend::catalog::Trigger;
 use crate::sql::tokens::{Lexical, Token, tokens};
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Reach {
+pub(crate) enum Reach {
     /// It reads only its row. It may change or refuse that row, and insert into these tables, each with its schema.
     Row(Vec<(Option<String>, String)>),
     /// It may read or write anything.
@@ -86,7 +86,7 @@ const HARMLESS: &[&str] = &[
     "when",
 ];
 
-pub(super) fn of(trigger: &Trigger, lexical: &Lexical) -> Reach {
+pub(crate) fn of(trigger: &Trigger, lexical: &Lexical) -> Reach {
     if trigger.plain {
         of_source(&trigger.body[trigger.statements_start..], lexical)
     } else {

@@ -1,0 +1,130 @@
+//! Applies a changeset to every row that matches a filter.
+
+use super::careful;
+use super::read::{self, Which};
+use super::write::{Write, name_overflow};
+use crate::backend::Backend;
+use crate::backend::facts::Reaction;
+use crate::driver::Driver;
+use crate::model::layout::Layout;
+use crate::model::lock::Locking;
+use crate::model::values::{Clause, Model};
+use crate::session::frame::Scope;
+use crate::session::{Session, retried};
+use crate::sql::ByText;
+use crate::sql::assignments::Assignments;
+use crate::sql::row::{self, Set};
+use crate::types::error::Error;
+use crate::types::slots::Slots;
+use crate::types::tag::Tag;
+use crate::types::version::Advance;
+
+/// How many locked rows one statement names.
+const CHUNK: usize = 128;
+
+pub(crate) async fn run<'c, M: Model<D::Backend>, D: Driver>(
+    session: &mut Session<D>,
+    filter: Clause<'c, D::Backend>,
+    changes: Clause<'c, D::Backend>,
+) -> Result<usize, Error> {
+    let changes = Assignments::check(session.backend, M::LAYOUT, changes)?;
+    let mut update = Update { advance: changes.slots.or_if_empty(Slots::ROW), changes, filter };
+    session.recall::<M>().await?;
+    let scope = |is_one_statement| if is_one_statement { Scope::Bare } else { Scope::Atomic };
+    retried!(session, scope(update.is_one_statement(session, M::LAYOUT)), update.attempt::<M, D>(session))
+}
+
+struct Update<'c, DB> {
+    filter: Clause<'c, DB>,
+    changes: Assignments<'c, DB>,
+    advance: Slots,
+}
+
+impl<DB: Backend> Update<'_, DB> {
+    /// Whether no next version must be computed from its row's own, and the count can be believed.
+    fn is_one_statement<D: Driver>(&self, session: &Session<D>, layout: &Layout) -> bool {
+        !self.advance.overlaps(layout.computed_slots()) && session.facts().update != Reaction::Anything
+    }
+
+    async fn attempt<M: Model<DB>, D: Driver<Backend = DB>>(
+        &mut self,
+        session: &mut Session<D>,
+    ) -> Result<usize, Error> {
+        if self.is_one_statement(session, M::LAYOUT) {
+            let count = self.execute::<M, D>(session, None).await?;
+            return session.confirm_by(count).await.map(|()| count);
+        }
+        let which = Which::Filter { filter: &mut self.filter, order: None, limit: None };
+        let rows: Vec<_> = read::locked::<M, D>(session, which, Locking::FOR_WRITE).await?;
+        session.confirm().await?;
+        let mut versions =
+            M::LAYOUT.versions.iter().enumerate().filter(|(slot, _)| self.advance.contains(*slot));
+        if !M::LAYOUT.versions.is_empty()
+            && versions.all(|(_, it)| matches!(it.advance, Advance::ByOne { .. }))
+        {
+            for chunk in rows.chunks(CHUNK) {
+                self.write_together(session, chunk).await?;
+            }
+        } else {
+            for (row, _) in &rows {
+                self.write_alone(session, row).await?;
+            }
+        }
+        Ok(rows.len())
+    }
+
+    /// Writes locked rows, and makes sure that the versions of each have advanced.
+    async fn write_together<M: Model<DB>, D: Driver<Backend = DB>>(
+        &mut self,
+        session: &mut Session<D>,
+        rows: &[(M, usize)],
+    ) -> Result<(), Error> {
+        let ids: Vec<_> = rows.iter().map(|(row, _)| M::id_of(row)).collect();
+        self.execute::<M, D>(session, Some(&ids)).await?;
+        let (ids, mut stored) = (ids.iter().collect::<Vec<_>>(), Vec::new());
+        read::place(&mut stored, ids.len(), read::own::<M, D>(session, Which::each(&ids)).await?)?;
+        // A row that is gone has left a view.
+        let has_advanced = |((before, _), after): (&(M, usize), &Option<M>)| {
+            let differs = |(slot, old)| after.as_ref().is_none_or(|after| M::version_of(after, slot) != old);
+            Tag::of(before).only(self.advance).iter().all(differs)
+        };
+        if rows.iter().zip(&stored).all(has_advanced) { Ok(()) } else { Err(Error::refused(session.table)) }
+    }
+
+    async fn write_alone<M: Model<DB>, D: Driver<Backend = DB>>(
+        &mut self,
+        session: &mut Session<D>,
+        row: &M,
+    ) -> Result<(), Error> {
+        let (id, next) = (M::id_of(row), M::LAYOUT.next(&Tag::of(row), self.advance, session.facts().zone)?);
+        let write = Write::<M, _>::new(&id, Set::Changes(&mut self.changes), None, self.advance);
+        let mut write = Write { is_held: true, ..write };
+        if session.facts().update == Reaction::Anything {
+            return careful::update(session, &mut write, None).await.map(drop);
+        }
+        let written = write.execute(session, None, next).await?;
+        if written.is_some() { Ok(()) } else { Err(session.distrust().await) }
+    }
+
+    /// Runs one UPDATE of the rows that match, or only of those among them that have one of these keys.
+    async fn execute<M: Model<DB>, D: Driver<Backend = DB>>(
+        &mut self,
+        session: &mut Session<D>,
+        ids: Option<&[M::Id]>,
+    ) -> Result<usize, Error> {
+        let (backend, within, set) =
+            (session.backend, session.guarded(true), Set::<M, _>::Changes(&mut self.changes));
+        let count = session.execute::<ByText>({
+            let mut sql = row::update(backend, &set, self.advance, &Tag::default());
+            sql.where_within::<M>(backend, &within).and(&*self.filter);
+            if let Some(ids) = ids {
+                sql.text(" AND (")
+                    .list(ids, " OR ", |sql, id| sql.is_key::<M>(backend, &within, id))
+                    .text(")")
+                    .once();
+            }
+            sql
+        });
+        count.await.map_err(|error| name_overflow(M::LAYOUT, error))
+    }
+}
