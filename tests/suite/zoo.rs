@@ -215,7 +215,7 @@ impl Table {
             }
             Self::Policies => format!(
                 "{} ALTER TABLE zoo ENABLE ROW LEVEL SECURITY; GRANT ALL ON zoo, log TO {ROLE};
-                CREATE POLICY seeing ON zoo FOR SELECT USING (id <> 5); CREATE POLICY adding ON zoo FOR INSERT WITH CHECK (id <> 8);
+                CREATE POLICY seeing ON zoo FOR SELECT USING (id <> 5); CREATE POLICY adding ON zoo FOR INSERT WITH CHECK (id NOT IN (5, 8));
                 CREATE POLICY changing ON zoo FOR UPDATE USING (id <> 2); CREATE POLICY removing ON zoo FOR DELETE USING (id > 3 OR id = 1)",
                 create_role()
             ),

@@ -121,6 +121,12 @@ pub(crate) fn is_inaccessible(error: &DieselError) -> bool {
     has_state(error, "42")
 }
 
+/// Whether a statement was refused for its values: as bad data, by a constraint, or by a trigger.
+pub(crate) fn is_about_the_row(error: &DieselError) -> bool {
+    let is_check = matches!(error, DieselError::DatabaseError(DatabaseErrorKind::CheckViolation, _));
+    is_check || has_state(error, "22") || has_state(error, "23") || cause(error) == Some(Cause::Refusal)
+}
+
 /// Whether a statement may have been written for another kind of table or server.
 pub(crate) fn is_misfit(error: &DieselError) -> bool {
     let message = error.to_string();

@@ -163,26 +163,26 @@ impl<M: Versioned<Id: Ord>> Batch<'_, M> {
 
     fn sequence<D: Driver>(&self, session: &Session<D>, changes_unique_field: bool) -> Sequence {
         let (facts, rules) = (session.facts(), session.dialect().catalog());
-        let (reaction, has_constraint) = match self.action {
-            Action::Save => (facts.update, changes_unique_field),
-            Action::Delete => (facts.delete, facts.refers_to_itself),
+        let is_single = match self.action {
+            // No database deletes a list in its order.
+            Action::Delete => {
+                facts.delete != Reaction::Plain || facts.has_delete_triggers || facts.refers_to_itself
+            }
+            Action::Save => {
+                let may_write_other_rows = facts.has_update_triggers
+                    && facts.update == Reaction::Changes
+                    && rules.triggers_write_own_table;
+                // A foreign key may be checked only at the end of a statement, or pass a change on to other rows.
+                let defeats_lists =
+                    changes_unique_field && (facts.refers_to_itself || !rules.lists_keep_order);
+                facts.update == Reaction::Anything || may_write_other_rows || defeats_lists
+            }
         };
-        let may_write_other_rows =
-            facts.has_triggers && reaction == Reaction::Changes && rules.triggers_write_own_table;
-        // A foreign key may be checked only at the end of a statement, or pass a change on to other rows.
-        if reaction == Reaction::Anything
-            || may_write_other_rows
-            || (has_constraint && facts.refers_to_itself)
-        {
+        if is_single {
             Sequence::Single
-        } else if !has_constraint && !facts.has_triggers {
-            Sequence::Any
-        } else if rules.lists_keep_order {
+        } else if self.action == Action::Save && (changes_unique_field || facts.has_update_triggers) {
             Sequence::Lists
-        } else if has_constraint {
-            Sequence::Single
         } else {
-            // Where lists have no order, a trigger of this kind of write would have made the reaction `Anything`.
             Sequence::Any
         }
     }

@@ -1,7 +1,7 @@
 //! Inserts a row with its first versions, and gives it as it was stored.
 
 use super::read::{self, Which};
-use crate::backend::facts::Reaction;
+use crate::backend::facts::{Key, Reaction};
 use crate::driver::Driver;
 use crate::driver::rows::{Numbered, Strings};
 use crate::model::Versioned;
@@ -124,7 +124,8 @@ async fn insert_carefully<M: Model<D::Backend>, D: Driver>(
     let before =
         if has_generated_key::<M>() { None } else { read::own::<M, D>(session, Which::Key(id)).await?.pop() };
     let mut id = (!has_generated_key::<M>()).then(|| id.clone());
-    if !session.facts().refuses_returning {
+    // A view returns the row that its trigger was given, without the defaults of the table behind it.
+    if !session.facts().refuses_returning && session.facts().key != Key::Unknown {
         let rows =
             session.fetch::<M, ByText, _>(statement(insert, |sql| _ = sql.returning::<M>()), Numbered(false));
         id = rows.await?.pop().map(|(row, _)| M::id_of(&row)).or(id);

@@ -4,6 +4,7 @@ use super::insert::{self, has_generated_key, statement};
 use super::lock;
 use super::read::{self, Which};
 use super::write::{Write, Written};
+use crate::backend::errors::is_about_the_row;
 use crate::backend::facts::{Key, Reaction};
 use crate::driver::Driver;
 use crate::model::lock::Locking;
@@ -117,7 +118,7 @@ async fn try_update<M: Model<D::Backend>, D: Driver>(
         };
     }
     match write.check_and_execute(session).await? {
-        None => Ok(None),
+        None => session.confirm().await.map(|()| None),
         Some(Written::Returned(row)) => Ok(Some(row)),
         Some(Written::Counted(next)) => write.read_back(session, &next).await.map(Some),
     }
@@ -129,12 +130,12 @@ async fn insert_or_lock<M: Model<D::Backend>, D: Driver>(
     id: &M::Id,
     insert: &mut Clause<'_, D::Backend>,
 ) -> Result<(M, bool), Error> {
-    let key = session.facts().key;
+    let (key, locks_gaps) = (session.facts().key, session.locks().locks_gaps);
     // Only a unique index lets an insert leave an existing row alone.
-    if key != Key::Unique {
-        let found = read::locked(session, Which::Key(id), Locking::EXCLUSIVE).await?;
-        if !found.is_empty() {
-            return Ok((read::only(found)?, false));
+    if key != Key::Unique || (M::LAYOUT.has_base_query && !locks_gaps) {
+        let found = lock_existing(session, id).await?;
+        if let Some(row) = found {
+            return Ok((row, false));
         }
         session.confirm().await?;
         if key == Key::Unindexed {
@@ -143,28 +144,42 @@ async fn insert_or_lock<M: Model<D::Backend>, D: Driver>(
     }
     let mut tolerant = key == Key::Unique;
     loop {
-        let is_counted = try_insert::<M, D>(session, insert, tolerant).await?;
-        let inserted = is_counted || !tolerant;
-        let found =
-            read::locked(session, Which::Key(id), Locking { is_scoped: !inserted, ..Locking::EXCLUSIVE })
-                .await?;
-        if !found.is_empty() {
-            return Ok((read::only(found)?, inserted));
-        } else if inserted {
-            return Err(if is_counted && key == Key::Unique {
-                OTHER_KEY
-            } else {
-                Error::refused(session.table)
-            });
+        let is_counted = match try_insert::<M, D>(session, insert, tolerant).await {
+            // The row was not looked for first. If it exists, it does not matter what was wrong with the new one.
+            Err(Error::Database(error)) if tolerant && locks_gaps && is_about_the_row(&error) => {
+                return lock_existing(session, id)
+                    .await?
+                    .map(|row| (row, false))
+                    .ok_or(Error::Database(error));
+            }
+            result => result?,
+        };
+        if is_counted || !tolerant {
+            let any_row = Locking { is_scoped: false, ..Locking::EXCLUSIVE };
+            let found = read::locked(session, Which::Key(id), any_row).await?;
+            return match found.is_empty() {
+                false => Ok((read::only(found)?, true)),
+                true if is_counted && key == Key::Unique => Err(OTHER_KEY),
+                true => Err(Error::refused(session.table)),
+            };
         }
-        let is_hidden =
-            M::LAYOUT.has_base_query && !read::own::<M, D>(session, Which::Key(id)).await?.is_empty();
-        if is_hidden {
-            return Err(Error::not_found(session.table));
+        let found = lock_existing(session, id).await?;
+        if let Some(row) = found {
+            return Ok((row, false));
         }
         // The row is gone again, another unique column clashed, or a trigger dropped it. A plain insert says which.
         tolerant = false;
     }
+}
+
+/// Locks the row if it exists. One that the model's `base_query` hides can neither be given nor inserted.
+async fn lock_existing<M: Model<D::Backend>, D: Driver>(
+    session: &mut Session<D>,
+    id: &M::Id,
+) -> Result<Option<M>, Error> {
+    let exists = M::LAYOUT.has_base_query && !read::own::<M, D>(session, Which::Key(id)).await?.is_empty();
+    let found = read::locked(session, Which::Key(id), Locking::EXCLUSIVE).await?;
+    if found.is_empty() && !exists { Ok(None) } else { read::only(found).map(Some) }
 }
 
 /// Inserts, and says whether it did. If `tolerant`, an existing key is no error.

@@ -152,7 +152,7 @@ impl<D: Driver> Session<D> {
 
     fn complete<'a>(&self, mut sql: Sql<'a, D::Backend>) -> Sql<'a, D::Backend> {
         if self.looks_past_snapshot && self.facts().enforces_snapshots {
-            sql.prefix(self.syntax().past_snapshot);
+            sql.rewrite_start(self.syntax().past_snapshot);
         }
         sql.admit(self.backend, self.known.as_ref().map_or(TypeId::of::<()>(), |table| table.subject.model));
         sql

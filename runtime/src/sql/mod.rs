@@ -86,11 +86,13 @@ impl<'a, DB: Render> Sql<'a, DB> {
         self.is_usual && self.variation.is_none()
     }
 
-    /// Puts SQL of our own before the statement.
-    pub(crate) fn prefix(&mut self, text: &'static str) {
-        self.parts.insert(0, Part::Text(text.into()));
-        self.is_usual = false;
-        self.list = self.list.map(|(shape, values)| (hash((shape, text)), values));
+    /// Rewrites the SQL of our own with which the statement begins.
+    pub(crate) fn rewrite_start(&mut self, rewrite: fn(&str) -> String) {
+        if let Some(Part::Text(start)) = self.parts.first_mut() {
+            *start = rewrite(start).into();
+            self.is_usual = false;
+            self.list = self.list.map(|(shape, values)| (hash((shape, &*start)), values));
+        }
     }
 
     /// Adds SQL of our own, and has `fill` add what each `{placeholder}` in it stands for.

@@ -44,8 +44,8 @@ pub struct Syntax {
     pub default_schema: Option<&'static str>,
     /// Goes around a bound string, so that it equals its padded form in a column.
     pub padded: [&'static str; 2],
-    /// Goes before a statement, so that it sees a row that has changed since the transaction's snapshot.
-    pub past_snapshot: &'static str,
+    /// Rewrites the start of a statement, so that it sees a row that has changed since the transaction's snapshot.
+    pub past_snapshot: fn(&str) -> String,
     /// Whether the target of an assignment can name its table, as it must in an UPDATE of a join.
     pub qualifies_targets: bool,
     /// Goes around a version column, and makes the statement fail with [`OVERFLOW_MARK`] in its message.

@@ -25,6 +25,10 @@ on_every_database! {
     a_connection_that_cannot_save,
     #[only(postgres)]
     a_child_table_without_triggers,
+    #[only(mysql, mariadb)]
+    a_cascade_that_fires_no_trigger,
+    #[only(sqlite)]
+    a_trigger_that_keeps_a_full_text_index,
 }
 
 const BOOK: &str =
@@ -306,4 +310,36 @@ fn a_child_table_without_triggers(kind: Kind) {
     assert_problems(&site.check::<Book>(), &[Problem::UnguardedChild("novel".into())]);
     site.migrate(&Migration::new("novel").existing("version", ColumnType::BigInt));
     assert_problems(&site.check::<Book>(), &[]);
+}
+
+fn a_cascade_that_fires_no_trigger(kind: Kind) {
+    let site = with_version(kind, "BIGINT NOT NULL", ColumnType::BigInt, "1");
+    site.db.run("CREATE TABLE level (id INTEGER PRIMARY KEY); INSERT INTO level VALUES (0)");
+    site.db.run("ALTER TABLE book ADD FOREIGN KEY (stock) REFERENCES level (id) ON DELETE CASCADE");
+    assert_problems(&site.check::<Book>(), &[]);
+    site.db.run("ALTER TABLE book ADD FOREIGN KEY (stock) REFERENCES level (id) ON UPDATE CASCADE");
+    assert_problems(&site.check::<Book>(), &[Problem::UnguardedCascade("stock".into())]);
+}
+
+fn a_trigger_that_keeps_a_full_text_index(kind: Kind) {
+    let site =
+        Site::new(kind, &format!("{BOOK}); CREATE VIRTUAL TABLE words USING fts5(title, content = book)"));
+    let index_after = |event: &str| {
+        site.db.run(&format!(
+            "DROP TRIGGER IF EXISTS indexer; CREATE TRIGGER indexer AFTER {event}\n ON book BEGIN
+                INSERT INTO words (words, rowid, title) VALUES ('delete', old.rowid, old.title);
+                INSERT INTO words (rowid, title) VALUES (new.rowid, new.title);
+            END"
+        ))
+    };
+    site.db.run("INSERT INTO book VALUES (1, 'a', 0); INSERT INTO words (words) VALUES ('rebuild')");
+    index_after("UPDATE");
+    let error = site.try_run(&site.scripts(&Migration::new("book")).up).unwrap_err().to_string();
+    assert!(error.contains("indexer AFTER UPDATE OF"), "{error}");
+    index_after("UPDATE OF title");
+    site.migrate(&Migration::new("book"));
+    site.db.run("UPDATE book SET title = 'b'; INSERT INTO words (words, rank) VALUES ('integrity-check', 1)");
+    assert_problems(&site.check::<Book>(), &[]);
+    index_after("UPDATE");
+    assert_problems(&site.check::<Book>(), &[Problem::FullTextTrigger("indexer".into())]);
 }

@@ -29,8 +29,9 @@ async fn on_a_plain_table_a_write_is_one_statement() {
     let save =
         fewest(conn, count, async |conn| row = row.clone().update_optimistic_async(conn).await.unwrap())
             .await;
+    let optimistic = Item::policy().strategy(Strategy::Optimistic);
     let modify = fewest(conn, count, async |conn| {
-        drop(Item::modify_async(conn, 1, |item| item.stock += 1).await.unwrap())
+        drop(optimistic.modify_async(conn, 1, |item| item.stock += 1).await.unwrap())
     })
     .await;
     let take =

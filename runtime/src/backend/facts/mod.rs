@@ -52,8 +52,9 @@ pub struct Facts {
     pub unique_fields: Vec<usize>,
     /// Whether it has a foreign key to itself.
     pub refers_to_itself: bool,
-    /// Whether triggers can see the order in which rows are updated or deleted.
-    pub has_triggers: bool,
+    /// Whether triggers can see the order in which rows are updated, and that in which they are deleted.
+    pub has_update_triggers: bool,
+    pub has_delete_triggers: bool,
     /// Where a write cannot return its row: for each data field, how its column stores it.
     pub storage: Vec<Option<Storage>>,
     /// How many nanoseconds the times that the connection reads and writes as versions are ahead of UTC.

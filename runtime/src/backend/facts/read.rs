@@ -85,7 +85,7 @@ pub(crate) async fn read(
         && (!table.triggers.is_empty() || dialect.may_see_triggers(conn, name).get().await?);
     if !sees_triggers {
         reading.facts.update = reading.facts.update.max(Reaction::Changes);
-        reading.facts.has_triggers = true;
+        reading.facts.has_update_triggers = true;
     }
     Ok(reading)
 }
@@ -205,7 +205,7 @@ impl Table {
         ] {
             *known = if fires { reaction.max(*known) } else { *known };
         }
-        facts.has_triggers |=
-            (trigger.on_update || trigger.on_delete) && !trigger.is_ours() && !trigger.diesels;
+        facts.has_update_triggers |= trigger.on_update && !trigger.is_ours() && !trigger.diesels;
+        facts.has_delete_triggers |= trigger.on_delete;
     }
 }

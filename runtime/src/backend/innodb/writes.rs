@@ -27,7 +27,7 @@ pub(super) static SYNTAX: Syntax = Syntax {
     returning: Returning::Never,
     default_schema: None,
     padded: ["", ""],
-    past_snapshot: "/*M! SET STATEMENT innodb_snapshot_isolation = OFF FOR*/ ",
+    past_snapshot,
     qualifies_targets: true,
     // Unlike an assignment that is out of range, this fails in every `sql_mode`.
     overflow: ["18446744073709551615 + ", ""],
@@ -80,4 +80,13 @@ fn select(joins: bool, limit: Option<Duration>) -> String {
         return "SELECT ".into();
     }
     format!("/*M! SET STATEMENT {} FOR*/ SELECT /*+ {} */ ", settings.join(", "), hints.join(" "))
+}
+
+/// Of two SET STATEMENT clauses MariaDB heeds only the last, so this joins one that is there.
+fn past_snapshot(start: &str) -> String {
+    const OFF: &str = "/*M! SET STATEMENT innodb_snapshot_isolation = OFF";
+    match start.strip_prefix("/*M! SET STATEMENT") {
+        Some(rest) => format!("{OFF},{rest}"),
+        None => format!("{OFF} FOR*/ {start}"),
+    }
 }

@@ -19,7 +19,7 @@ pub(super) static SYNTAX: Syntax = Syntax {
     returning: Returning::SingleRows,
     default_schema: Some("main"),
     padded: ["", ""],
-    past_snapshot: "",
+    past_snapshot: str::to_owned,
     qualifies_targets: false,
     // Integers overflow into floats without an error, but a bad JSON path raises one.
     overflow: ["json_extract('{}', '18446744073709551615 ' || ", ")"],

@@ -117,7 +117,12 @@ fn failure(error: Error) -> Failure {
             CheckViolation | ForeignKeyViolation | RestrictViolation | UniqueViolation,
             _,
         )) => Failure::Constraint,
-        Error::Database(error) if error.to_string().to_lowercase().contains("constraint") => {
+        // A script's errors have no kind on some drivers.
+        Error::Database(error)
+            if ["constraint", "duplicate"]
+                .iter()
+                .any(|word| error.to_string().to_lowercase().contains(word)) =>
+        {
             Failure::Constraint
         }
         other => panic!("{other:?}"),

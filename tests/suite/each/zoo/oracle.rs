@@ -119,11 +119,12 @@ impl Oracle {
 
     /// The insert of a key that the model does not find.
     async fn insert_missing(&mut self, row: &Model, version: i64) -> Result<Model, Failure> {
-        if self.table == Table::RepeatedKey {
-            return Err(Failure::Invalid);
-        }
         let is_hidden = !self.select("zoo", &format!("WHERE id = {}", row.id)).await.is_empty();
-        if is_hidden { Err(Failure::NotFound) } else { self.insert(row, version).await }
+        match self.table {
+            _ if is_hidden => Err(Failure::NotFound),
+            Table::RepeatedKey => Err(Failure::Invalid),
+            _ => self.insert(row, version).await,
+        }
     }
 
     /// The single calls of a batch, in its order.
