@@ -5,7 +5,7 @@ use std::path::Path;
 use std::{env, fs};
 
 /// Pages whose examples build on each other. Each becomes one program.
-const PROGRAMS: [&str; 3] = ["guide", "guarded-writes", "hot-rows"];
+const PROGRAMS: [&str; 4] = ["guide", "guarded-writes", "hot-rows", "tables"];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=../../README.md\ncargo::rerun-if-changed=../../docs");
