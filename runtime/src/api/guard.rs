@@ -86,7 +86,7 @@ traits! {
             to: S,
         ) -> Guarded<Self>
         where [Self: Checked, S: Value<V, C::Backend>, dsl::Eq<V, S>: Changes<Self, C::Backend>] {
-            conn, Self::LAYOUT.settings, guard::update_if,
+            conn, Self::LAYOUT.settings, guard::transition,
             id = key::id::<Self>(key),
             condition = Box::new(OneOf(V::NAME, from.into_iter().map(S::as_expression).collect())) as Clause<_>,
             changes = ExpressionMethods::eq(column, to).clause()

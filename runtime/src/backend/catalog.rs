@@ -5,7 +5,7 @@ use diesel::QueryResult;
 use super::Dialect;
 use super::ddl::triggers::Event;
 use super::executor::Executor;
-use super::facts::Reaction;
+use super::facts::{Reaction, Restored};
 use crate::model::layout::{Layout, TableName};
 use crate::sql::tokens::{Lexical, group, items, source, tokens};
 use crate::types::reply::Reply;
@@ -106,6 +106,8 @@ pub struct CatalogRules {
     pub list_updates_blank_nulls: bool,
     /// Whether a version that the database advances stays the same for all writes of one transaction.
     pub versions_repeat_in_transaction: bool,
+    /// Where the present time stands still in a transaction: what follows a column to test that it holds that time.
+    pub is_transaction_time: Option<&'static str>,
 }
 
 #[derive(Clone)]
@@ -116,6 +118,8 @@ pub struct Column {
     pub invisible: bool,
     /// It is generated, or set `ON UPDATE`.
     pub computed: bool,
+    /// If it is set `ON UPDATE`, the digits of its fraction of a second.
+    pub stamp_digits: Option<usize>,
     /// The largest integer that it holds.
     pub max: i128,
     /// Its default gives a value that was never used before.
@@ -131,6 +135,9 @@ impl Column {
         Self {
             name,
             max: dialect.largest_integer(&sql_type),
+            stamp_digits: is.contains("stamped").then(|| {
+                sql_type.split(['(', ')']).nth(1).and_then(|digits| digits.parse().ok()).unwrap_or(0)
+            }),
             sql_type,
             nullable: is.contains("nullable"),
             invisible: is.contains("invisible"),
@@ -189,6 +196,28 @@ impl Trigger {
 
     pub(crate) fn is_ours(&self) -> bool {
         Event::names_ours(&self.name)
+    }
+
+    /// Adds the columns to which it may give their old values: those that it assigns, and whose old value it reads.
+    pub(super) fn add_restored(&self, lexical: &Lexical, restored: &mut Restored) {
+        let all = tokens(&self.body, lexical);
+        let reads_old = |column: &str| all.windows(3).any(|it| it[0].is("OLD") && it[2].names(column));
+        for at in 0..all.len() {
+            match &all[at..] {
+                [word, row, next, ..] if row.is("OLD") && !next.is(".") => {
+                    restored.all |= word.is_any(&["RETURN", "="]);
+                }
+                // After any other word, the sign would be a comparison.
+                [word, row, _, column, sign, ..]
+                    if word.is_any(&[";", ",", "BEGIN", "THEN", "ELSE", "SET"])
+                        && row.is("NEW")
+                        && sign.is_any(&[":", "="]) =>
+                {
+                    restored.columns.extend(column.name().filter(|name| reads_old(name)).map(String::from));
+                }
+                _ => {}
+            }
+        }
     }
 
     /// Whether it sets one of the model's versions, or all of the row at once.

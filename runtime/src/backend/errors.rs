@@ -24,6 +24,11 @@ pub trait Errors {
         false
     }
 
+    /// Whether a migration can cause this error in a statement that would work if it were prepared again.
+    fn may_be_outdated(&self, _error: &DieselError) -> bool {
+        false
+    }
+
     /// Whether this is how an insert that leaves an existing row alone says that it found one.
     fn means_row_exists(&self, _error: &DieselError) -> bool {
         false

@@ -8,6 +8,9 @@ pub struct LockRules {
     /// If there are no row locks, the statement that takes the one write lock and changes nothing. Its placeholders are
     /// a `{table}` and an assignment that leaves it `{unchanged}`.
     pub write_lock: Option<&'static str>,
+    /// Where locking a missing key holds nothing, a statement that keeps our other callers from the `{key}` of a
+    /// `{table}` until the transaction ends.
+    pub key_lock: Option<&'static str>,
     pub timeouts: Timeouts,
     /// Whether locking a missing key locks the gap in which it would lie.
     pub locks_gaps: bool,

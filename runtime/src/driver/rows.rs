@@ -71,12 +71,37 @@ impl<M> RowMapper<M> for Numbered {
     }
 }
 
-/// As [`Numbered`], with a hash of the model's columns as the database sent them.
+/// Hashes of the name and of the raw value of each column in a row.
+#[derive(Default, PartialEq)]
+pub(crate) struct ColumnHashes(Vec<(u64, Option<u64>)>);
+
+impl ColumnHashes {
+    pub fn of<'r, DB: Backend>(row: &impl Row<'r, DB>, columns: usize) -> Self {
+        let fields = (0..columns).filter_map(|index| row.get(index));
+        Self(
+            fields
+                .map(|it| (name_hash(it.field_name().unwrap_or("")), it.value().map(DB::hash_value)))
+                .collect(),
+        )
+    }
+
+    /// Gives `None` if the row has no column of this name.
+    pub fn get(&self, column: &str) -> Option<Option<u64>> {
+        let wanted = name_hash(column);
+        self.0.iter().find(|(name, _)| *name == wanted).map(|(_, value)| *value)
+    }
+}
+
+fn name_hash(name: &str) -> u64 {
+    hash(name.to_ascii_lowercase())
+}
+
+/// Gives each row with the hashes of its columns.
 #[derive(Clone, Copy)]
 pub(crate) struct Hashed(pub Numbered);
 
 impl<M> RowMapper<M> for Hashed {
-    type Output = ((M, usize), u64);
+    type Output = ((M, usize), ColumnHashes);
 
     fn build<'r, DB: Backend>(
         &self,
@@ -84,8 +109,7 @@ impl<M> RowMapper<M> for Hashed {
         decode: impl Fn() -> deserialize::Result<M>,
     ) -> deserialize::Result<Self::Output> {
         let numbered = self.0.build(row, decode)?;
-        let columns = (0..row.field_count() - usize::from(self.0.0)).filter_map(|index| row.get(index));
-        Ok((numbered, hash(columns.map(|field| field.value().map(DB::hash_value)).collect::<Vec<_>>())))
+        Ok((numbered, ColumnHashes::of(row, row.field_count() - usize::from(self.0.0))))
     }
 }
 

@@ -6,6 +6,7 @@
 use diesel::result::{DatabaseErrorKind, Error as DieselError};
 
 use super::key_order::KeyOrder;
+use super::read::Which;
 use super::write::{Write, Written, comparable, stores_as_sent};
 use super::write_many::{WriteOptions, write_all};
 use super::{read, save};
@@ -19,6 +20,8 @@ use crate::session::frame::Scope;
 use crate::session::{Session, retried, scoped};
 use crate::sql::ByText;
 use crate::sql::list::{self, Entry};
+use crate::sql::syntax::Render;
+use crate::sql::tokens::tokens;
 use crate::types::error::{Error, Rejection};
 use crate::types::outcome::Partial;
 use crate::types::tag::Tag;
@@ -161,7 +164,10 @@ impl<M: Versioned<Id: Ord>> Batch<'_, M> {
         Ok((self.write_lists(session, positions, sequence).await?, rejected))
     }
 
-    fn sequence<D: Driver>(&self, session: &Session<D>, changes_unique_field: bool) -> Sequence {
+    fn sequence<D: Driver>(&self, session: &Session<D>, changes_unique_field: bool) -> Sequence
+    where
+        M: Model<D::Backend>,
+    {
         let (facts, rules) = (session.facts(), session.dialect().catalog());
         let is_single = match self.action {
             // No database deletes a list in its order.
@@ -178,7 +184,13 @@ impl<M: Versioned<Id: Ord>> Batch<'_, M> {
                 facts.update == Reaction::Anything || may_write_other_rows || defeats_lists
             }
         };
-        if is_single {
+        // Through a subquery, the write of one row can hide another.
+        let has_subquery =
+            |sql: String| tokens(&sql, &session.syntax().lexical).iter().any(|word| word.is("SELECT"));
+        if is_single
+            || (M::LAYOUT.has_base_query
+                && session.backend.text_of(&*M::base_query()).is_ok_and(has_subquery))
+        {
             Sequence::Single
         } else if self.action == Action::Save && (changes_unique_field || facts.has_update_triggers) {
             Sequence::Lists
@@ -293,9 +305,13 @@ impl<M: Versioned<Id: Ord>> Batch<'_, M> {
                     continue;
                 }
                 Err(Error::Stale { found, .. }) => Some(found),
-                // A cascade from an earlier row of the batch has deleted it, as the caller wanted.
                 Err(Error::NotFound { .. }) if self.action == Action::Delete && was_current(position) => {
-                    continue;
+                    // A cascade from an earlier row of the batch may have deleted it, as the caller wanted.
+                    let hidden = read::own::<M, D>(session, Which::Key(&self.ids[position])).await?;
+                    if hidden.is_empty() {
+                        continue;
+                    }
+                    None
                 }
                 Err(Error::NotFound { .. }) => None,
                 Err(Error::Refused { source: None, .. }) => Some(Tag::of(&self.rows[position])),

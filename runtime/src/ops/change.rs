@@ -3,17 +3,16 @@
 use std::fmt::Write;
 
 use diesel::deserialize;
-use diesel::row::{Field, Row};
+use diesel::row::Row;
 
 use crate::backend::Backend;
-use crate::driver::rows::RowMapper;
+use crate::driver::rows::{ColumnHashes, RowMapper};
 use crate::model::layout::FieldType;
 use crate::model::probe::Shown;
 use crate::model::values::Model;
 use crate::sql::assignments;
 use crate::sql::syntax::Render;
 use crate::types::error::Error;
-use crate::types::hash;
 
 /// The data fields that `edited` may store differently from `loaded`, by index.
 pub(crate) fn changed_fields<M: Model<DB>, DB: Backend>(backend: &DB, loaded: &M, edited: &M) -> Vec<usize> {
@@ -64,8 +63,8 @@ pub(crate) struct Loaded<M> {
 /// A row as it was read.
 pub(crate) struct Original<M> {
     pub row: M,
-    /// Hashes of each column's name and of its raw value, if they were asked for.
-    columns: Vec<(u64, Option<u64>)>,
+    /// It is empty unless the hashes were asked for.
+    columns: ColumnHashes,
 }
 
 /// Reads rows as [`Loaded`].
@@ -83,10 +82,8 @@ impl<M: 'static> RowMapper<M> for WithOriginal {
         row: &impl Row<'r, DB>,
         decode: impl Fn() -> deserialize::Result<M>,
     ) -> deserialize::Result<Loaded<M>> {
-        let fields = (0..if self.hashes { row.field_count() } else { 0 }).filter_map(|index| row.get(index));
-        let columns = fields
-            .map(|field| (name_hash(field.field_name().unwrap_or("")), field.value().map(DB::hash_value)));
-        Ok(Loaded { row: decode()?, original: Original { row: decode()?, columns: columns.collect() } })
+        let columns = ColumnHashes::of(row, if self.hashes { row.field_count() } else { 0 });
+        Ok(Loaded { row: decode()?, original: Original { row: decode()?, columns } })
     }
 }
 
@@ -107,8 +104,8 @@ impl<M> Original<M> {
                 None => assignments::columns(backend, &*M::data_value(&self.row, index, backend))?,
                 Some(column) => vec![column.into()],
             };
-            let differs = |name: &String| match self.value(name) {
-                Some(value) => later.value(name) != Some(value),
+            let differs = |name: &String| match self.columns.get(name) {
+                Some(value) => later.columns.get(name) != Some(value),
                 // The field is read through an expression.
                 None => M::field_equals(&self.row, &later.row, index) == Some(false),
             };
@@ -118,13 +115,4 @@ impl<M> Original<M> {
         }
         Ok(None)
     }
-
-    fn value(&self, column: &str) -> Option<Option<u64>> {
-        let wanted = name_hash(column);
-        self.columns.iter().find(|(name, _)| *name == wanted).map(|(_, value)| *value)
-    }
-}
-
-fn name_hash(name: &str) -> u64 {
-    hash(name.to_ascii_lowercase())
 }

@@ -27,6 +27,16 @@ pub(crate) async fn update_if<'c, M: Model<D::Backend>, D: Driver>(
     guarded(session, &id, condition, changes).await
 }
 
+pub(crate) async fn transition<'c, M: Model<D::Backend>, D: Driver>(
+    session: &mut Session<D>,
+    id: M::Id,
+    condition: Clause<'c, D::Backend>,
+    change: Clause<'c, D::Backend>,
+) -> Result<Guarded<M>, Error> {
+    let change = Assignments { is_exact: true, ..Assignments::check(session.backend, M::LAYOUT, change)? };
+    guarded(session, &id, condition, change).await
+}
+
 async fn guarded<'c, M: Model<D::Backend>, D: Driver>(
     session: &mut Session<D>,
     id: &M::Id,
@@ -47,6 +57,7 @@ pub(crate) async fn shift<M: Model<D::Backend>, D: Driver, V: QueryFragment<D::B
 ) -> Result<Guarded<M>, Error> {
     let shift = shift?;
     let (column, can_round) = (shift.column, matches!(shift.kind, NumberKind::Decimal));
+    let is_float = shift.kind == NumberKind::Float;
     let ShiftClauses { assignment: clause, condition, mut is_exact } =
         shift.into_clauses(session.backend, (M::LAYOUT.table)());
     let slots = if M::LAYOUT.counters.contains(&column) {
@@ -54,8 +65,8 @@ pub(crate) async fn shift<M: Model<D::Backend>, D: Driver, V: QueryFragment<D::B
     } else {
         Slots::only(slot_of(M::LAYOUT, column)?)
     };
-    let outcome =
-        guarded(session, &id, condition, Assignments { clause, columns: vec![column.into()], slots }).await?;
+    let change = Assignments { clause, columns: vec![column.into()], slots, is_exact: !is_float };
+    let outcome = guarded(session, &id, condition, change).await?;
     if can_round && matches!(outcome, Guarded::Refused(_)) {
         let rows = retried!(
             session,

@@ -125,7 +125,8 @@ async fn insert_carefully<M: Model<D::Backend>, D: Driver>(
         if has_generated_key::<M>() { None } else { read::own::<M, D>(session, Which::Key(id)).await?.pop() };
     let mut id = (!has_generated_key::<M>()).then(|| id.clone());
     // A view returns the row that its trigger was given, without the defaults of the table behind it.
-    if !session.facts().refuses_returning && session.facts().key != Key::Unknown {
+    let may_be_view = session.facts().key == Key::Unknown && session.syntax().key_as_condition.is_some();
+    if !session.facts().refuses_returning && !may_be_view {
         let rows =
             session.fetch::<M, ByText, _>(statement(insert, |sql| _ = sql.returning::<M>()), Numbered(false));
         id = rows.await?.pop().map(|(row, _)| M::id_of(&row)).or(id);

@@ -36,7 +36,10 @@ pub(crate) async fn modify<M: Model<D::Backend>, B: Body<D, M, T, E>, D: Driver,
     body: B,
 ) -> Result<(M, T), E> {
     session.retry.rereads = true;
-    session.recall::<M>().await?;
+    match session.retry.settings.strategy {
+        Strategy::Optimistic => session.recall_to_check_version::<M>().await?,
+        Strategy::Adaptive | Strategy::Pessimistic => session.recall::<M>().await?,
+    }
     let mut call = Modify {
         target,
         body,

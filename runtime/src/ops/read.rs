@@ -28,6 +28,10 @@ pub(crate) enum Which<'a, 'c, M: Versioned, DB> {
     KeyIf(&'a M::Id, &'a mut Clause<'c, DB>),
     /// The row with this key, numbered 1 if it matches and 0 if not.
     KeyTested(&'a M::Id, &'a mut Clause<'c, DB>),
+    /// The row with this key, if one of these assignments is false as a comparison.
+    KeyWithout(&'a M::Id, &'a mut Clause<'c, DB>),
+    /// The row with this key, if the version in this slot passes a test.
+    KeyAt(&'a M::Id, usize, &'static str),
     /// The one row that should match. A second is read to show that it is not alone.
     Only(&'a mut Clause<'c, DB>),
     /// In the given order, or else by key.
@@ -101,6 +105,14 @@ fn statement<'a, M: Model<DB>, DB: Backend>(
         Which::Key(id) => sql.text(" FROM ").table(layout).where_key::<M>(backend, within, id),
         Which::KeyIf(id, filter) => {
             sql.text(" FROM ").table(layout).where_key::<M>(backend, within, id).and(&***filter)
+        }
+        Which::KeyWithout(id, assignments) => {
+            sql.text(" FROM ").table(layout).where_key::<M>(backend, within, id);
+            sql.text(" AND FALSE IN (").clause(&***assignments).text(")")
+        }
+        Which::KeyAt(id, slot, test) => {
+            sql.text(" FROM ").table(layout).where_key::<M>(backend, within, id);
+            sql.text(" AND ").name(layout.versions[*slot].name).text(*test)
         }
         Which::KeyTested(id, test) => sql
             .text(", CASE WHEN ")
@@ -221,6 +233,15 @@ pub(crate) async fn own_with<M: Model<D::Backend>, D: Driver, S: RowMapper<M> + 
             return Ok(rows);
         }
     }
+    unscoped_with(session, which, mapper).await
+}
+
+/// Reads the latest state of rows, whether or not the model's `base_query` hides them.
+pub(crate) async fn unscoped_with<M: Model<D::Backend>, D: Driver, S: RowMapper<M>>(
+    session: &mut Session<D>,
+    mut which: Which<'_, '_, M, D::Backend>,
+    mapper: S,
+) -> Result<Vec<S::Output>, Error> {
     let form = latest(session, false)?;
     select(session, &mut which, &form, mapper).await
 }

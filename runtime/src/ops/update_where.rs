@@ -13,14 +13,12 @@ use crate::session::frame::Scope;
 use crate::session::{Session, retried};
 use crate::sql::ByText;
 use crate::sql::assignments::Assignments;
+use crate::sql::list;
 use crate::sql::row::{self, Set};
 use crate::types::error::Error;
 use crate::types::slots::Slots;
 use crate::types::tag::Tag;
 use crate::types::version::Advance;
-
-/// How many locked rows one statement names.
-const CHUNK: usize = 128;
 
 pub(crate) async fn run<'c, M: Model<D::Backend>, D: Driver>(
     session: &mut Session<D>,
@@ -51,7 +49,7 @@ impl<DB: Backend> Update<'_, DB> {
         session: &mut Session<D>,
     ) -> Result<usize, Error> {
         if self.is_one_statement(session, M::LAYOUT) {
-            let count = self.execute::<M, D>(session, None).await?;
+            let count = self.execute::<M, D>(session).await?;
             return session.confirm_by(count).await.map(|()| count);
         }
         let which = Which::Filter { filter: &mut self.filter, order: None, limit: None };
@@ -62,28 +60,29 @@ impl<DB: Backend> Update<'_, DB> {
         if !M::LAYOUT.versions.is_empty()
             && versions.all(|(_, it)| matches!(it.advance, Advance::ByOne { .. }))
         {
-            for chunk in rows.chunks(CHUNK) {
-                self.write_together(session, chunk).await?;
+            let count = self.execute::<M, D>(session).await?;
+            for chunk in rows.chunks(list::chunk_rows(session.backend, M::LAYOUT.keys.len())) {
+                self.check_versions(session, chunk).await?;
             }
-        } else {
-            for (row, _) in &rows {
-                self.write_alone(session, row).await?;
-            }
+            // Rows may have come to match since the lock. The count of a rule is that of some other statement.
+            return Ok(if session.facts().refuses_returning { rows.len() } else { count.max(rows.len()) });
+        }
+        for (row, _) in &rows {
+            self.write_alone(session, row).await?;
         }
         Ok(rows.len())
     }
 
-    /// Writes locked rows, and makes sure that the versions of each have advanced.
-    async fn write_together<M: Model<DB>, D: Driver<Backend = DB>>(
+    /// Makes sure that the versions of each of these rows have advanced.
+    async fn check_versions<M: Model<DB>, D: Driver<Backend = DB>>(
         &mut self,
         session: &mut Session<D>,
         rows: &[(M, usize)],
     ) -> Result<(), Error> {
         let ids: Vec<_> = rows.iter().map(|(row, _)| M::id_of(row)).collect();
-        self.execute::<M, D>(session, Some(&ids)).await?;
         let (ids, mut stored) = (ids.iter().collect::<Vec<_>>(), Vec::new());
-        read::place(&mut stored, ids.len(), read::own::<M, D>(session, Which::each(&ids)).await?)?;
-        // A row that is gone has left a view.
+        read::place(&mut stored, ids.len(), read::fresh::<M, D>(session, Which::each(&ids)).await?)?;
+        // A row that is gone has left a view or the model's `base_query`.
         let has_advanced = |((before, _), after): (&(M, usize), &Option<M>)| {
             let differs = |(slot, old)| after.as_ref().is_none_or(|after| M::version_of(after, slot) != old);
             Tag::of(before).only(self.advance).iter().all(differs)
@@ -106,23 +105,16 @@ impl<DB: Backend> Update<'_, DB> {
         if written.is_some() { Ok(()) } else { Err(session.distrust().await) }
     }
 
-    /// Runs one UPDATE of the rows that match, or only of those among them that have one of these keys.
+    /// Runs one UPDATE of the rows that match.
     async fn execute<M: Model<DB>, D: Driver<Backend = DB>>(
         &mut self,
         session: &mut Session<D>,
-        ids: Option<&[M::Id]>,
     ) -> Result<usize, Error> {
         let (backend, within, set) =
             (session.backend, session.guarded(true), Set::<M, _>::Changes(&mut self.changes));
         let count = session.execute::<ByText>({
-            let mut sql = row::update(backend, &set, self.advance, &Tag::default());
+            let mut sql = row::update(backend, &within, &set, self.advance, &Tag::default());
             sql.where_within::<M>(backend, &within).and(&*self.filter);
-            if let Some(ids) = ids {
-                sql.text(" AND (")
-                    .list(ids, " OR ", |sql, id| sql.is_key::<M>(backend, &within, id))
-                    .text(")")
-                    .once();
-            }
             sql
         });
         count.await.map_err(|error| name_overflow(M::LAYOUT, error))

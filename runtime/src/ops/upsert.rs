@@ -7,12 +7,13 @@ use super::write::{Write, Written};
 use crate::backend::errors::is_about_the_row;
 use crate::backend::facts::{Key, Reaction};
 use crate::driver::Driver;
+use crate::driver::rows::Strings;
 use crate::model::lock::Locking;
 use crate::model::values::{Clause, Model, Values};
 use crate::session::frame::Scope;
 use crate::session::{Session, retried};
-use crate::sql::ByText;
 use crate::sql::inserted::Inserted;
+use crate::sql::{ByText, Sql};
 use crate::types::error::Error;
 
 const OTHER_KEY: Error =
@@ -88,7 +89,12 @@ pub(crate) async fn upsert<M: Model<D::Backend> + Clone + Values<M::Table, D::Ba
     // An insert without the key could never clash with the existing row.
     if has_generated_key::<M>() {
         return match retried!(session, write.scope(session), write.save(session)) {
-            Err(Error::NotFound { .. }) => insert::run(session, &id, &mut insert).await,
+            Err(missing @ Error::NotFound { .. }) => {
+                let is_hidden = M::LAYOUT.has_base_query
+                    && !retried!(session, Scope::Bare, read::own::<M, D>(session, Which::Key(&id)))?
+                        .is_empty();
+                if is_hidden { Err(missing) } else { insert::run(session, &id, &mut insert).await }
+            }
             result => result,
         };
     }
@@ -133,6 +139,9 @@ async fn insert_or_lock<M: Model<D::Backend>, D: Driver>(
     let (key, locks_gaps) = (session.facts().key, session.locks().locks_gaps);
     // Only a unique index lets an insert leave an existing row alone.
     if key != Key::Unique || (M::LAYOUT.has_base_query && !locks_gaps) {
+        if key == Key::Unknown {
+            lock_key::<M, D>(session, id).await?;
+        }
         let found = lock_existing(session, id).await?;
         if let Some(row) = found {
             return Ok((row, false));
@@ -170,6 +179,31 @@ async fn insert_or_lock<M: Model<D::Backend>, D: Driver>(
         // The row is gone again, another unique column clashed, or a trigger dropped it. A plain insert says which.
         tolerant = false;
     }
+}
+
+/// Keeps our other callers from inserting this key, where no index is known to.
+async fn lock_key<M: Model<D::Backend>, D: Driver>(
+    session: &mut Session<D>,
+    id: &M::Id,
+) -> Result<(), Error> {
+    let (Some(template), string) = (session.locks().key_lock, session.syntax().lexical.string) else {
+        return Ok(());
+    };
+    let held = session.load(
+        {
+            let mut sql = Sql::read();
+            sql.template(template, |sql, name| match name {
+                "table" => sql.text(string(M::LAYOUT.name())),
+                "key" => {
+                    sql.list(0..M::LAYOUT.keys.len(), ", ", |sql, index| sql.node(M::key_value(id, index)))
+                }
+                _ => sql.unknown_placeholder(),
+            });
+            sql
+        },
+        Strings,
+    );
+    Ok(held.await.map(drop)?)
 }
 
 /// Locks the row if it exists. One that the model's `base_query` hides can neither be given nor inserted.

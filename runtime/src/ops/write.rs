@@ -5,7 +5,7 @@ use diesel::result::{DatabaseErrorKind, Error as DieselError};
 use super::careful;
 use super::read::{self, Which};
 use crate::backend::Backend;
-use crate::backend::facts::{Key, Reaction};
+use crate::backend::facts::{Facts, Key, Reaction};
 use crate::driver::Driver;
 use crate::driver::rows::Numbered;
 use crate::model::Versioned;
@@ -106,12 +106,25 @@ impl<'a, 'c, M: Model<DB>, DB: Backend> Write<'a, 'c, M, DB> {
     pub fn scope<D: Driver>(&self, session: &Session<D>) -> Scope {
         let is_one_statement = !self.reads_first(session.syntax())
             && (returns_stored_row(session) || self.is_predictable(session));
-        match session.facts().update {
-            Reaction::Anything => Scope::Atomic,
+        let facts = session.facts();
+        if facts.update == Reaction::Anything || facts.may_undo_updates() {
+            Scope::Atomic
+        } else if self.may_be_put_back(facts) {
+            // A savepoint for a trigger that is not known to exist would slow down every such call.
+            if facts.has_unseen_triggers { Scope::Reread } else { Scope::Atomic }
+        } else if is_one_statement && !session.retry.has_polled() {
+            Scope::Bare
+        } else {
             // Only a COMMIT can keep new readers out while it waits for the old ones.
-            _ if is_one_statement && !session.retry.has_polled() => Scope::Bare,
-            _ => Scope::Reread,
+            Scope::Reread
         }
+    }
+
+    /// Whether a trigger may put back a column of a changeset, which neither the count nor the version would show.
+    pub(super) fn may_be_put_back(&self, facts: &Facts) -> bool {
+        let Set::Changes(changes) = &self.set else { return false };
+        (changes.is_exact && facts.has_unseen_triggers)
+            || changes.columns.iter().any(|it| facts.restored.has(it))
     }
 
     /// Writes, and gives the stored row. If the row is at other versions or fails the condition, gives it as it is.
@@ -119,7 +132,7 @@ impl<'a, 'c, M: Model<DB>, DB: Backend> Write<'a, 'c, M, DB> {
         &mut self,
         session: &mut Session<D>,
     ) -> Result<Guarded<M>, Error> {
-        if session.facts().update == Reaction::Anything {
+        if session.facts().update == Reaction::Anything || self.may_be_put_back(session.facts()) {
             return Box::pin(careful::update(session, self, None)).await;
         }
         match self.check_and_execute(session).await? {
@@ -136,6 +149,10 @@ impl<'a, 'c, M: Model<DB>, DB: Backend> Write<'a, 'c, M, DB> {
         next: &Tag,
     ) -> Result<M, Error> {
         let stored = read::own::<M, D>(session, Which::Key(self.id)).await?.pop().map(|(row, _)| row);
+        if stored.is_none() && session.facts().may_undo_updates() {
+            // A trigger has deleted the row, which only the answer of the UPDATE itself can show.
+            return Err(session.distrust().await);
+        }
         stored.filter(|row| !has_kept_a_version(row, next)).ok_or_else(|| Error::refused(session.table))
     }
 
@@ -278,7 +295,7 @@ impl<'a, 'c, M: Model<DB>, DB: Backend> Write<'a, 'c, M, DB> {
         next: &Tag,
         returns: bool,
     ) -> Sql<'_, DB> {
-        let mut sql = row::update(backend, &self.set, self.advance, next);
+        let mut sql = row::update(backend, within, &self.set, self.advance, next);
         sql.keep(M::LAYOUT, self.kept).where_key::<M>(backend, within, self.id).and_versions::<M>(checked);
         if let Some(condition) = &self.condition {
             sql.and(&***condition);

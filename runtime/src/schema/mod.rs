@@ -208,7 +208,7 @@ impl fmt::Display for Problem {
             ),
             Self::MaintainedColumn(column) => write!(
                 f,
-                "The database maintains `{column}`, and a save would write its old value. Mark the field \
+                "The database maintains `{column}`, so a save should leave it out. Mark the field \
                  `#[diesel(skip_update)]`."
             ),
             Self::ReadOnly => {

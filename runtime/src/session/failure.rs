@@ -5,6 +5,7 @@ use diesel::result::{DatabaseErrorKind, Error as DieselError};
 use super::frame::Frame;
 use super::{Progress, Session};
 use crate::backend::errors::{Cause, Context, cause, is_misfit};
+use crate::backend::executor::Executor;
 use crate::backend::transactions::Ending;
 use crate::driver::Driver;
 use crate::driver::events::TransactionEvent;
@@ -49,6 +50,16 @@ impl<D: Driver> Session<D> {
             Error::LockUnavailable(source) if frame.depth > 0 => {
                 let is_hopeless = self.dialect().can_never_get_lock(&mut self.executor()).get().await;
                 if is_hopeless { Error::conflict(source) } else { Error::LockUnavailable(source) }
+            }
+            Error::Database(source)
+                if self.known.is_some()
+                    && !frame.runs_closure()
+                    && !self.has_prepared_again
+                    && self.dialect().may_be_outdated(&source) =>
+            {
+                self.has_prepared_again = true;
+                self.executor().renew_statement_cache();
+                self.start_again()
             }
             error if is_unexpected && !self.is_confirmed() => match Box::pin(self.confirm()).await {
                 Err(again) if self.starts_again => again,

@@ -10,8 +10,9 @@ use std::time::{Duration, Instant};
 
 use crate::backend::facts::{Facts, Reading};
 
-/// How long what the catalog has said is trusted, which is how soon a migration is noticed.
-pub(crate) const LIFETIME: Duration = Duration::from_secs(1);
+/// How long what the catalog has said is trusted. It may have been 50 ms old already, and we promise to notice a
+/// migration within a second.
+pub(crate) const LIFETIME: Duration = Duration::from_millis(950);
 /// The most databases that are remembered for one model.
 const DATABASES: usize = 128;
 /// The most places of connections that are remembered for one database.
@@ -141,7 +142,7 @@ mod tests {
         let listed =
             |place, millis| Some(guess(subject, place, start + Duration::from_millis(millis))?.databases);
         learn("a", 1, false, 0);
-        learn("b", 2, true, 100);
+        learn("b", 2, true, 150);
         learn("c", 3, false, 200);
         assert_eq!([listed(1, 300), listed(2, 300)], [Some("0|a|1|c|3".into()), Some("0|b|2".into())]);
         assert_eq!([listed(1, 1050), listed(3, 1050)], [None, Some("0|c|3".into())]);

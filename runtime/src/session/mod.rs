@@ -44,6 +44,8 @@ pub(crate) struct Session<D: Driver> {
     starts_again: bool,
     /// Whether that is because a guard has shown the facts to be wrong.
     must_learn: bool,
+    /// Whether this call has emptied the statement cache after an error that a migration may have caused.
+    has_prepared_again: bool,
     /// Whether our statements see rows that have changed since the transaction's snapshot, even on a server that
     /// would end the transaction for that.
     looks_past_snapshot: bool,
@@ -101,6 +103,7 @@ impl<D: Driver> Session<D> {
             known: None,
             starts_again: false,
             must_learn: false,
+            has_prepared_again: false,
             looks_past_snapshot: false,
             progress: Progress::Unwritten,
             began_for_writing: false,

@@ -204,7 +204,13 @@ impl<D: Driver> Session<D> {
 
     /// For a statement that is right on any table. If it `is_scoped`, it keeps to the model's `base_query`.
     pub fn unguarded(&self, is_scoped: bool) -> Restriction {
-        Restriction { is_scoped, guard: Guard::Needless, padded_keys: self.facts().padded_keys.clone() }
+        let Facts { padded_keys, stamps, .. } = self.facts();
+        Restriction {
+            is_scoped,
+            guard: Guard::Needless,
+            padded_keys: padded_keys.clone(),
+            stamps: stamps.clone(),
+        }
     }
 
     /// For a statement that relies on the facts.

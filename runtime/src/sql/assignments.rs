@@ -16,6 +16,8 @@ pub(crate) struct Assignments<'a, DB> {
     pub columns: Vec<String>,
     /// The versions that guard those columns.
     pub slots: Slots,
+    /// Whether it is one assignment whose value no column would round.
+    pub is_exact: bool,
 }
 
 impl<'a, DB: Render> Assignments<'a, DB> {
@@ -28,7 +30,7 @@ impl<'a, DB: Render> Assignments<'a, DB> {
                 None => slot_of(layout, column),
             }
         });
-        Ok(Self { slots: slots.collect::<Result<_, _>>()?, clause, columns })
+        Ok(Self { slots: slots.collect::<Result<_, _>>()?, clause, columns, is_exact: false })
     }
 }
 

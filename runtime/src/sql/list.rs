@@ -104,11 +104,17 @@ pub(crate) fn update<'a, M: Model<DB>, DB: Render>(
     let value = |row: usize, column: usize| columns[column].value(backend, &entries[row]);
     let list = List::new::<M>(backend, within, entries.len(), &columns, &value);
     let mut sql = Sql::new();
-    sql.vary_as_list((kept, returns), 0);
+    sql.vary_as_list((kept, returns, &within.stamps), within.stamps.len() * list.positions().len());
     let template = if first.expected.is_some() { list.syntax.update } else { list.syntax.update_held };
     list.expand(&mut sql, template, |sql| {
         sql.list(compared..columns.len(), ", ", |sql, column| {
-            list.cell(sql.target(backend, layout, columns[column].name(layout)).text(" = "), column)
+            sql.target(backend, layout, columns[column].name(layout)).text(" = ");
+            match columns[column] {
+                Source::Data(field) => {
+                    sql.new_value(backend, layout, within, field, |sql| list.cell(sql, column))
+                }
+                _ => list.cell(sql, column),
+            }
         });
         if compared == columns.len() {
             sql.unchanged(backend, layout);

@@ -15,6 +15,8 @@ pub(crate) struct Restriction {
     pub is_scoped: bool,
     pub guard: Guard,
     pub padded_keys: PaddedKeys,
+    /// The data fields whose columns are set `ON UPDATE`, each with the digits of its fraction of a second.
+    pub stamps: Vec<(usize, usize)>,
 }
 
 /// A condition that makes a statement touch no row unless the table is as we remember it.

@@ -25,6 +25,7 @@ pub(crate) enum Set<'a, 'c, M, DB> {
 /// `UPDATE .. SET ..`. Of the versions in `advance`, those in `next` get that value and the others count up.
 pub(crate) fn update<'a, M: Model<DB>, DB: Render>(
     backend: &DB,
+    within: &Restriction,
     set: &'a Set<M, DB>,
     advance: Slots,
     next: &Tag,
@@ -39,7 +40,7 @@ pub(crate) fn update<'a, M: Model<DB>, DB: Render>(
             Some(column) => sql.name(column).text(" = "),
             None => sql.vary(Variation::Clauses),
         };
-        sql.node(M::data_value(row, index, backend));
+        sql.new_value(backend, layout, within, index, |sql| sql.node(M::data_value(row, index, backend)));
     };
     match set {
         Set::Row(row) => (0..layout.data.len()).for_each(|index| field(&mut sql, row, index)),
@@ -95,6 +96,27 @@ impl<'a, DB: Render> Sql<'a, DB> {
     pub(crate) fn unchanged(&mut self, backend: &DB, layout: &Layout) -> &mut Self {
         let column = layout.data.iter().find_map(|field| field.column).unwrap_or(layout.keys[0].name);
         self.target(backend, layout, column).text(" = ").column(layout, column)
+    }
+
+    /// The right side of the assignment of a data field. An `ON UPDATE` column moves unless its value has changed.
+    pub(super) fn new_value(
+        &mut self,
+        backend: &DB,
+        layout: &Layout,
+        within: &Restriction,
+        field: usize,
+        value: impl for<'s> Fn(&'s mut Self) -> &'s mut Self,
+    ) -> &mut Self {
+        let Some(&(_, digits)) = within.stamps.iter().find(|(stamp, _)| *stamp == field) else {
+            return value(self);
+        };
+        self.is_usual = false;
+        self.template(backend.syntax().stamp, |sql, name| match name {
+            "column" => sql.column(layout, layout.data[field].name()),
+            "value" => value(sql),
+            "digits" => sql.number(digits),
+            _ => sql.unknown_placeholder(),
+        })
     }
 
     /// The left side of an assignment.

@@ -44,6 +44,9 @@ pub struct Syntax {
     pub default_schema: Option<&'static str>,
     /// Goes around a bound string, so that it equals its padded form in a column.
     pub padded: [&'static str; 2],
+    /// What is assigned to a `{column}` with `ON UPDATE`, which an assignment of its old `{value}` would hold back. Its
+    /// fraction of a second has some `{digits}`.
+    pub stamp: &'static str,
     /// Rewrites the start of a statement, so that it sees a row that has changed since the transaction's snapshot.
     pub past_snapshot: fn(&str) -> String,
     /// Whether the target of an assignment can name its table, as it must in an UPDATE of a join.

@@ -81,3 +81,55 @@ async fn raw_sql_with_an_or_and_a_subquery_limit_a_write_and_do_not_widen_it() {
     let names: Vec<_> = all_items(conn).await.into_iter().map(|item| item.name).collect();
     assert_eq!(names, ["item 1", "x", "y"]);
 }
+
+#[scenario(only(postgres, sqlite))]
+async fn a_reused_key_can_be_hidden_again() {
+    let db = Database::new(
+        KIND,
+        "CREATE TABLE item (id BIGINT NOT NULL, stock INT NOT NULL, status TEXT NOT NULL, version BIGINT NOT NULL);
+        CREATE UNIQUE INDEX live ON item (id) WHERE status <> 'deleted';
+        INSERT INTO item VALUES (1, 1, 'deleted', 2), (1, 2, '', 1), (2, 1, 'deleted', 2), (2, 2, '', 1)",
+    );
+    let conn = &mut connect(&db.url).await;
+    assert_eq!(Live::modify_async(conn, 1, |row| row.status = "deleted".into()).await.unwrap().stock, 2);
+    assert_eq!(Live::update_where_async(conn, item::id.eq(2), item::status.eq("deleted")).await.unwrap(), 1);
+}
+
+#[scenario(only(postgres, sqlite))]
+async fn a_batch_does_not_find_the_row_that_an_earlier_one_has_hidden() {
+    type Unblocked = Filter<item::table, diesel::expression::SqlLiteral<Bool>>;
+    #[derive(Debug, Clone, diesel::HasQuery, Versioned)]
+    #[diesel(table_name = item, base_query_type = Unblocked)]
+    #[diesel(base_query = item::table.filter(sql::<Bool>("NOT EXISTS (SELECT 1 FROM item AS other WHERE other.stock = item.id)")))]
+    struct Free {
+        id: i64,
+        stock: i32,
+        version: i64,
+    }
+    let db = shop(2, 0);
+    let conn = &mut connect(&db.url).await;
+    let rows = [1, 2].map(|id| Free { id, stock: 2, version: 1 });
+    assert_matches!(Free::update_all_optimistic_async(conn, rows.into()).await, Err(Error::NotFound { .. }));
+
+    db.run(&KIND.trigger("t", "AFTER DELETE ON item", "UPDATE item SET status = 'deleted'"));
+    let rows: Vec<Live> = <Live as diesel::HasQuery<_>>::query().order(item::id).load(conn).await.unwrap();
+    assert_matches!(Live::delete_all_optimistic_async(conn, rows).await, Err(Error::NotFound { .. }));
+    assert_eq!(all_items(conn).await, [Item::new(1, 0), Item::new(2, 0)]);
+}
+
+#[scenario]
+async fn an_upsert_of_a_hidden_generated_key_inserts_nothing() {
+    #[derive(Debug, Clone, diesel::HasQuery, diesel::Insertable, Versioned)]
+    #[diesel(table_name = item, base_query = undeleted(), base_query_type = Undeleted)]
+    struct Numbered {
+        #[diesel(skip_insertion)]
+        id: i64,
+        stock: i32,
+        version: i64,
+    }
+    let db = shop(1, 0);
+    db.run("UPDATE item SET status = 'deleted'");
+    let conn = &mut connect(&db.url).await;
+    let row = Numbered { id: 1, stock: 1, version: 1 };
+    assert_matches!(row.upsert_versioned_async(conn).await, Err(Error::NotFound { .. }));
+}

@@ -132,3 +132,17 @@ async fn a_batch_that_was_prepared_on_a_small_table_uses_the_index_after_an_impo
     });
     assert_matches!(work.await, Ok((..2_000, setting)) if setting == "on");
 }
+
+#[scenario(only(postgres))]
+async fn what_an_old_snapshot_shows_of_the_catalog_is_not_taken_for_the_present() {
+    let db = shop(2, 0);
+    let (old, new) = (&mut connect(&db.url).await, &mut connect(&db.url).await);
+    let both = old.transaction(async |old| {
+        old.batch_execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1").await?;
+        db.run(&set_name());
+        std::thread::sleep(NOTICED);
+        Item::find_for_update_async(old, 2).await?;
+        Item::new(1, 1).update_optimistic_async(new).await
+    });
+    assert_eq!(both.await.unwrap().name, "set");
+}

@@ -22,6 +22,8 @@ mod random_operations;
 mod statement_cache;
 mod transactions;
 mod versions;
+mod vetoes;
+mod views;
 mod zoo;
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};

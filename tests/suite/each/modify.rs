@@ -250,6 +250,9 @@ async fn an_old_snapshot_leads_to_a_locking_reread_or_a_prompt_error() {
         let db = shop(1, 0);
         let (a, b) = (&mut connect(&db.url).await, &mut connect(&db.url).await);
         let mut runs = 0;
+        let is_isolated =
+            KIND == Kind::Mariadb && ask(a, "SELECT @@innodb_snapshot_isolation + 0").await == "1";
+        let rereads = KIND.is_innodb() && (!is_isolated || strategy == Strategy::Optimistic);
         let nested = a.transaction(async |a| {
             if KIND == Kind::Postgres {
                 a.batch_execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ").await?;
@@ -261,7 +264,7 @@ async fn an_old_snapshot_leads_to_a_locking_reread_or_a_prompt_error() {
                 .modify_async(a, 1, |item| (item.stock, runs) = (item.stock + 1, runs + 1))
                 .await
         });
-        match KIND.is_innodb() {
+        match rereads {
             true => assert_eq!(nested.await.unwrap().stock, 11),
             false => assert_matches!(nested.await, Err(Error::Conflict(_))),
         }

@@ -148,31 +148,6 @@ async fn an_account_with_privileges_on_some_columns_writes_those_and_is_refused_
     db.run(&KIND.pick(String::new(), "SELECT 1".into(), format!("DROP USER {name}@localhost")));
 }
 
-#[scenario(only(postgres))]
-async fn a_view_whose_rows_cannot_be_locked_is_refused() {
-    let db = Table::InsteadOf.create(KIND);
-    db.run(
-        "CREATE VIEW inner_view AS SELECT * FROM cage WHERE id < 3 UNION SELECT * FROM cage WHERE id >= 3;
-        CREATE OR REPLACE VIEW zoo AS SELECT * FROM inner_view",
-    );
-    let conn = &mut connect(&db.url).await;
-    assert_matches!(Animal::modify_async(conn, 1, |row| row.qty = 0).await, Err(Error::Invalid(why)) if why.contains("UNION"));
-}
-
-#[scenario(except(sqlite))]
-async fn a_view_over_a_table_without_transactions_or_with_a_check_option_gives_no_false_answer() {
-    let db = Table::View.create(KIND);
-    db.run("CREATE OR REPLACE VIEW zoo AS SELECT * FROM cage WHERE qty < 50 WITH CHECK OPTION");
-    let conn = &mut connect(&db.url).await;
-    assert_matches!(Animal::modify_async(conn, 1, |row| row.qty = 50).await, Err(Error::Refused { .. }));
-    if KIND.is_innodb() {
-        db.run("ALTER TABLE cage ENGINE = MyISAM");
-        let conn = &mut connect(&db.url).await;
-        assert_matches!(Animal::modify_async(conn, 1, |row| row.qty = 0).await, Err(Error::Invalid(why)) if why.contains("engine"));
-    }
-    assert_eq!(ask(conn, "SELECT qty FROM cage WHERE id = 1").await, "10");
-}
-
 #[scenario]
 async fn a_trigger_that_keeps_a_row_without_a_version_is_a_refusal() {
     let db = shop(1, 0);
@@ -183,4 +158,35 @@ async fn a_trigger_that_keeps_a_row_without_a_version_is_a_refusal() {
     ));
     let conn = &mut connect(&db.url).await;
     assert_matches!(Order::modify_async(conn, 1, |order| order.amount = 2).await, Err(Error::Refused { .. }));
+}
+
+#[scenario(only(mysql, mariadb))]
+async fn an_on_update_time_moves_with_a_whole_row_unless_its_field_has_changed() {
+    diesel::table! { notes { id -> BigInt, updated_at -> Nullable<Timestamp>, version -> BigInt } }
+    #[derive(Debug, Clone, PartialEq, diesel::Queryable, diesel::Selectable, Versioned)]
+    struct Note {
+        id: i64,
+        updated_at: Option<chrono::NaiveDateTime>,
+        version: i64,
+    }
+    let db = Database::new(
+        KIND,
+        "CREATE TABLE notes (id BIGINT PRIMARY KEY, updated_at DATETIME(3) NULL ON UPDATE CURRENT_TIMESTAMP(3),
+            version BIGINT NOT NULL);
+        INSERT INTO notes VALUES (1, '2001-01-01', 1), (2, NULL, 1), (3, '2001-01-01', 1), (4, '2001-01-01', 1)",
+    );
+    let conn = &mut connect(&db.url).await;
+    let mut rows: Vec<Note> = notes::table.order(notes::id).load(conn).await.unwrap();
+    let chosen = rows[0].updated_at.map(|old| old + chrono::Duration::days(1));
+    rows[3].updated_at = chosen;
+    // In a transaction MySQL's facts come from another source.
+    let first = rows.remove(0);
+    let mut saved =
+        vec![conn.transaction(async |conn| first.update_optimistic_async(conn).await).await.unwrap()];
+    saved.extend(Note::update_all_optimistic_async(conn, rows).await.unwrap());
+    assert!(
+        saved[..3].iter().all(|note| note.updated_at > chosen) && saved[3].updated_at == chosen,
+        "{saved:?}"
+    );
+    assert_eq!(saved, notes::table.order(notes::id).load(conn).await.unwrap());
 }

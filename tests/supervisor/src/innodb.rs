@@ -69,7 +69,10 @@ impl Server {
             require(cache().join(release).join("bin/mysqld"), "conda-forge's mysql-server and mysql-client")?;
         let (initialise, client) =
             (Step::new(&server, &format!("{DATA} --initialize-insecure")), mysql_client(release));
-        start_with_database(recipe(&server, &client, initialise, "--mysqlx=OFF"), &client)
+        // The build of 8.0.19 looks for its messages in the wrong place.
+        let options =
+            format!("--mysqlx=OFF --lc-messages-dir={}", cache().join(release).join("share/mysql").display());
+        start_with_database(recipe(&server, &client, initialise, &options), &client)
     }
 
     /// Starts MariaDB with further options.

@@ -18,7 +18,7 @@ const CONDA: [(&str, &str, &str); 5] = [
     ("mysql-8.0.19", "mysqld", "mysql-server=8.0.19 mysql-client=8.0.19"),
     ("mysql-8.4", "mysqld", "mysql-server=8.4 mysql-client=8.4"),
     ("postgres", "postgres", "postgresql"),
-    ("postgres-12", "postgres", "postgresql=12"),
+    ("postgres-12", "postgres", "postgresql=12 tzdata"),
 ];
 const DIESEL_CLI: &str = "2.3.14";
 

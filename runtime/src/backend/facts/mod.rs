@@ -32,6 +32,19 @@ pub enum Key {
     Unknown,
 }
 
+/// The columns that a trigger may put back to their old values, in a write that the server still counts.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Restored {
+    pub all: bool,
+    pub columns: Vec<String>,
+}
+
+impl Restored {
+    pub fn has(&self, column: &str) -> bool {
+        self.all || self.columns.iter().any(|name| name.eq_ignore_ascii_case(column))
+    }
+}
+
 /// The default is a plain table that nothing else is known about.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Facts {
@@ -55,6 +68,11 @@ pub struct Facts {
     /// Whether triggers can see the order in which rows are updated, and that in which they are deleted.
     pub has_update_triggers: bool,
     pub has_delete_triggers: bool,
+    /// Whether there may be triggers that the catalog has not shown.
+    pub has_unseen_triggers: bool,
+    pub restored: Restored,
+    /// The data fields whose columns are set `ON UPDATE`, each with the digits of its fraction of a second.
+    pub stamps: Vec<(usize, usize)>,
     /// Where a write cannot return its row: for each data field, how its column stores it.
     pub storage: Vec<Option<Storage>>,
     /// How many nanoseconds the times that the connection reads and writes as versions are ahead of UTC.
@@ -69,6 +87,11 @@ pub struct Facts {
 }
 
 impl Facts {
+    /// Whether it is known to have a trigger that may turn out to have undone an update.
+    pub fn may_undo_updates(&self) -> bool {
+        self.has_update_triggers && !self.has_unseen_triggers && self.update != Reaction::Plain
+    }
+
     /// The same table, after it has done something that these facts do not explain.
     pub fn distrusted(&self) -> Self {
         let anything = Reaction::Anything;

@@ -16,8 +16,8 @@ use crate::types::version::Advance;
 
 const NO_TRANSACTIONS: &str = "the table's storage engine has no transactions, so its locks would hold nothing and a \
     failed call could not be undone; convert it with `ALTER TABLE .. ENGINE = InnoDB`";
-const UNLOCKABLE: &str = "the table is a view over a UNION, a WITH query or a function, whose rows cannot be locked; \
-    give the model a table, or a view of tables";
+const UNLOCKABLE: &str = "the table is a view whose rows cannot be locked, such as one over a UNION, a WITH query \
+    or a function; give the model a table, or a plain view of tables";
 
 /// What one query has said about a table and about the connection that asked.
 pub(crate) struct Reading {
@@ -80,12 +80,15 @@ pub(crate) async fn read(
             reaction = if comes_back { Reaction::Changes } else { reaction };
         }
         table.add_trigger(trigger, reaction, &mut reading.facts);
+        if trigger.on_update && trigger.is_before && !trigger.is_ours() {
+            trigger.add_restored(lexical, &mut reading.facts.restored);
+        }
     }
     let sees_triggers = !reading.facts.is_partial
         && (!table.triggers.is_empty() || dialect.may_see_triggers(conn, name).get().await?);
     if !sees_triggers {
         reading.facts.update = reading.facts.update.max(Reaction::Changes);
-        reading.facts.has_update_triggers = true;
+        (reading.facts.has_update_triggers, reading.facts.has_unseen_triggers) = (true, true);
     }
     Ok(reading)
 }
@@ -134,6 +137,10 @@ impl Table {
         facts.refers_to_itself = self.is("recursive");
         facts.enforces_snapshots = self.is("snapshots");
         facts.replicates_statements = self.is("replayed");
+        facts.stamps = of_fields()
+            .enumerate()
+            .filter_map(|(field, (_, column))| Some((field, column?.stamp_digits?)))
+            .collect();
         // Only a TIMESTAMP is converted from the connection's time zone.
         if layout.versions.iter().any(|version| version.is_time && has_type(version.name, "timestamp")) {
             facts.zone = minutes_ahead * 60_000_000_000;
@@ -151,10 +158,17 @@ impl Table {
         facts.refuses_returning = self.is("silent") || (self.is("partitioned") && has_system_version);
         let reaction = match facts.key {
             Key::Unindexed | Key::Unknown => Reaction::Anything,
+            // A statement that fails there can keep what it has written so far.
+            Key::Unique if self.is("halting") => Reaction::Anything,
             Key::Unique if facts.refuses_returning => Reaction::Changes,
             Key::Unique => Reaction::Plain,
         };
         (facts.insert, facts.update, facts.delete) = (reaction, reaction, reaction);
+        // The same holds in a trigger that a foreign key's action fires, after a change of a unique column or a delete.
+        if self.is("halting_cascades") {
+            facts.delete = Reaction::Anything;
+            facts.update = if facts.unique_fields.is_empty() { facts.update } else { Reaction::Anything };
+        }
         // A column that is too narrow for the next version may keep the old one.
         let may_clamp = |version: &VersionColumn| {
             matches!((version.advance, column(version.name)), (Advance::ByOne { max }, Some(column))

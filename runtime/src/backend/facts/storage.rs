@@ -1,6 +1,5 @@
 //! Tells whether a column stores a value just as it is given. In doubt the answer is no, which only costs time.
 
-use crate::backend::Dialect;
 use crate::backend::catalog::Column;
 use crate::model::layout::FieldType;
 use crate::model::probe::Shown;
@@ -108,7 +107,8 @@ impl Storage {
     }
 
     /// What goes around a bound number, so that an expression treats it as this column's.
-    pub(crate) fn cast(&self, dialect: &dyn Dialect) -> [String; 2] {
+    #[cfg(any(feature = "r2d2", feature = "deadpool", feature = "bb8"))]
+    pub(crate) fn cast(&self, dialect: &dyn crate::backend::Dialect) -> [String; 2] {
         let precision_and_scale =
             <[usize; 2]>::try_from(&self.arguments[..]).ok().filter(|_| self.field == FieldType::Decimal);
         let target = dialect.cast_target(precision_and_scale, self.unsigned);
@@ -148,6 +148,7 @@ mod tests {
             let (name, max, sql_type) =
                 (String::new(), crate::backend::catalog::largest_by_name(sql_type), sql_type.into());
             let column = Column {
+                stamp_digits: None,
                 name,
                 sql_type,
                 max,

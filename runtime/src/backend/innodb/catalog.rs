@@ -18,6 +18,7 @@ macro_rules! columns {
         "SELECT column_name AS name, column_type AS detail, CONCAT_WS(' ', IF(is_nullable = 'YES', 'nullable', NULL),
             IF(LOWER(extra) LIKE '%invisible%', 'invisible', NULL),
             IF(LOWER(extra) LIKE '%on update%' OR generation_expression <> '', 'computed', NULL),
+            IF(LOWER(extra) LIKE '%on update%', 'stamped', NULL),
             IF(LOWER(extra) LIKE '%auto_increment%' OR LOWER(column_default) LIKE '%uuid%(%', 'fresh', NULL),
             IF(character_set_name = 'utf8mb4', 'unicode', NULL), IF(@@sql_mode LIKE '%STRICT%', 'strict', NULL)) AS words
         FROM information_schema.columns
@@ -60,6 +61,7 @@ static RULES: CatalogRules = CatalogRules {
     lists_keep_order: true,
     list_updates_blank_nulls: true,
     versions_repeat_in_transaction: false,
+    is_transaction_time: None,
 };
 
 const WEAK_ENGINE: &str = "SELECT t.engine FROM information_schema.tables AS t

@@ -57,6 +57,11 @@ impl Errors for InnoDb {
         has_state(error, "42000")
     }
 
+    /// MySQL 8.4 keeps the collation of a bound value when that of its column changes.
+    fn may_be_outdated(&self, error: &DieselError) -> bool {
+        error.to_string().starts_with("Illegal mix of collations")
+    }
+
     /// The subquery of `unless_present` has more than one row.
     fn means_row_exists(&self, error: &DieselError) -> bool {
         has_state(error, "21000")

@@ -14,7 +14,8 @@ use crate::sql::tokens::{Token, group, items, tokens};
 /// bits of a short one are its id and the time of its start.
 macro_rules! database {
     () => {
-        "CAST(CONCAT_WS('/', CRC32(CONCAT_WS(' ', @@sql_mode, @@time_zone, @@binlog_format, @@hostname, @@port)),
+        "CAST(CONCAT_WS('/', CRC32(CONCAT_WS(' ', @@sql_mode, @@time_zone, @@binlog_format, @@hostname, @@port
+            /*!80000 , @@transaction_isolation*/)),
             /*!80000 @@server_uuid,*/ /*M! UUID_SHORT() >> 24,*/ HEX(DATABASE())) AS CHAR CHARACTER SET ascii)"
     };
 }
@@ -89,6 +90,11 @@ const QUERY: &str = concat!(
     select!("'unique'", "index_name", "COALESCE(column_name, '')"),
     "FROM information_schema.statistics WHERE NOT non_unique AND table_schema",
     of_the_table!(),
+    // System versioning adds the end of a row's period to each unique index.
+    "AND (/*!80000 TRUE OR*/ column_name NOT IN (SELECT column_name FROM information_schema.columns
+        WHERE generation_expression = 'ROW END' AND table_schema",
+    of_the_table!(),
+    ")) ",
     "UNION ALL",
     select!("CONCAT('column ', words)", "name", "detail"),
     "FROM (",
@@ -101,17 +107,25 @@ const QUERY: &str = concat!(
 );
 
 /// Gives a row if a view rests on a table of its schema that has no transactions. MariaDB does not list what a view
-/// uses, so this looks for names in its definition.
+/// uses, so this looks for names in its definition. It also gives one if the view is read from a copy, as one with a
+/// UNION is, since a lock on that holds nothing. MariaDB calls a view of such a view updatable.
 const UNDER_A_VIEW: &str = "WITH RECURSIVE every_view AS (
-        SELECT CONVERT(table_name USING utf8mb4) AS name, CONVERT(view_definition USING utf8mb4) AS body
+        SELECT CONVERT(table_name USING utf8mb4) AS name, CONVERT(view_definition USING utf8mb4) AS body,
+            is_updatable = 'NO' AS is_copy
         FROM information_schema.views WHERE table_schema = COALESCE(NULLIF({schema}, ''), DATABASE())
     ), used AS (
         SELECT name, body FROM every_view WHERE CAST(name AS BINARY) = CAST({table} AS BINARY)
         UNION SELECT v.name, v.body FROM used JOIN every_view AS v ON LOCATE(CONCAT('.`', v.name, '`'), used.body)
+    ), sources AS (
+        SELECT SUBSTRING(body, LOCATE(' from ', body)) AS source, is_copy FROM every_view
+        WHERE CAST(name AS BINARY) = CAST({table} AS BINARY)
+        UNION SELECT SUBSTRING(v.body, LOCATE(' from ', v.body)), v.is_copy FROM sources JOIN every_view AS v
+        ON LOCATE(CONCAT('.`', v.name, '`'), SUBSTRING_INDEX(source, ' ', 3))
     ) SELECT 'table', 'untransactional', '' FROM used, information_schema.tables AS t
     JOIN information_schema.engines AS e ON e.engine = t.engine AND e.transactions <> 'YES'
     WHERE t.table_schema = COALESCE(NULLIF({schema}, ''), DATABASE())
-    AND LOCATE(CAST(CONCAT('.`', t.table_name, '`') AS BINARY), CAST(used.body AS BINARY))";
+    AND LOCATE(CAST(CONCAT('.`', t.table_name, '`') AS BINARY), CAST(used.body AS BINARY))
+    UNION ALL SELECT 'table', 'unlockable', '' FROM sources WHERE is_copy OR source LIKE ' from (select %'";
 
 const WITHOUT_TRANSACTIONS: [&str; 7] =
     ["MyISAM", "MRG_MyISAM", "MEMORY", "CSV", "ARCHIVE", "BLACKHOLE", "FEDERATED"];
@@ -125,18 +139,26 @@ pub(super) async fn read(
 ) -> QueryResult<Vec<[String; 3]>> {
     let mut rows = if matters { conn.strings(of_the_connection!(), table).get().await? } else { Vec::new() };
     if !rows.iter().any(|row| row[1..] == ["REPEATABLE-READ", "mysql"]) {
-        rows = conn.strings(QUERY, table).get().await?;
-        if !rows.iter().any(|[kind, word, _]| kind == "table" && word == "stored") {
-            rows.extend(conn.strings(UNDER_A_VIEW, table).get().await?);
-        }
-        return Ok(rows);
+        return read_all(conn, table).await;
     }
     rows.push(row("table", "partial", ""));
     match conn.strings("SHOW CREATE TABLE {qualified}", table).get().await {
-        Ok(found) => rows.extend(found.iter().flat_map(|[_, sql, _]| describe(sql, table.name))),
+        Ok(found) => match found.first().and_then(|[_, sql, _]| describe(sql, table.name)) {
+            Some(described) => rows.extend(described),
+            // Only the catalog tells whether the rows of a view can be locked.
+            None => return read_all(conn, table).await,
+        },
         // The table is missing, or the account has privileges on some of its columns only.
         Err(error) if is_inaccessible(&error) => {}
         Err(error) => return Err(error),
+    }
+    Ok(rows)
+}
+
+async fn read_all(conn: &mut dyn Executor, table: TableName<'_>) -> QueryResult<Vec<[String; 3]>> {
+    let mut rows = conn.strings(QUERY, table).get().await?;
+    if !rows.iter().any(|[kind, word, _]| kind == "table" && word == "stored") {
+        rows.extend(conn.strings(UNDER_A_VIEW, table).get().await?);
     }
     Ok(rows)
 }
@@ -146,12 +168,9 @@ fn row(kind: &str, first: &str, second: &str) -> [String; 3] {
 }
 
 /// The rows about a table, from its CREATE statement. A view has none.
-fn describe(sql: &str, table: &str) -> Vec<[String; 3]> {
+fn describe(sql: &str, table: &str) -> Option<Vec<[String; 3]>> {
     let all = tokens(sql, &SYNTAX.lexical);
-    let Some((clauses, options)) = group(&all).filter(|_| all.iter().take(3).any(|word| word.is("TABLE")))
-    else {
-        return Vec::new();
-    };
+    let (clauses, options) = group(&all).filter(|_| all.iter().take(3).any(|word| word.is("TABLE")))?;
     let is_weak =
         options.windows(3).any(|words| words[0].is("ENGINE") && words[2].is_any(&WITHOUT_TRANSACTIONS));
     let mut rows = vec![row("table", if is_weak { "untransactional" } else { "stored" }, "")];
@@ -162,11 +181,16 @@ fn describe(sql: &str, table: &str) -> Vec<[String; 3]> {
             rows.extend(columns.iter().map(|column| row("unique", &index.to_string(), &name(&column[0]))));
         } else if clause.windows(2).any(|words| words[0].is("REFERENCES") && words[1].names(table)) {
             rows.push(row("table", "recursive", ""));
-        } else if let [column, sql_type, ..] = clause
-            && sql_type.is("timestamp")
+        } else if let [column, sql_type, rest @ ..] = clause
+            && sql_type.is_any(&["timestamp", "datetime"])
         {
-            rows.push(row("column", &name(column), "timestamp"));
+            let kind = if rest.iter().any(|word| word.is("UPDATE")) { "column stamped" } else { "column" };
+            let digits = match rest {
+                [open, digits, ..] if open.is("(") => digits.text,
+                _ => "0",
+            };
+            rows.push(row(kind, &name(column), &format!("{}({digits})", sql_type.text)));
         }
     }
-    rows
+    Some(rows)
 }

@@ -14,6 +14,7 @@ pub(super) static RULES: LockRules = LockRules {
         [lock, wait.standard_sql()]
     },
     write_lock: None,
+    key_lock: None,
     timeouts: Timeouts::PerConnection,
     locks_gaps: true,
     plain_reads_use_snapshot: true,

@@ -27,6 +27,7 @@ pub(super) static SYNTAX: Syntax = Syntax {
     returning: Returning::Never,
     default_schema: None,
     padded: ["", ""],
+    stamp: "IF({column} <=> {value}, CURRENT_TIMESTAMP({digits}), {value})",
     past_snapshot,
     qualifies_targets: true,
     // Unlike an assignment that is out of range, this fails in every `sql_mode`.
@@ -47,8 +48,10 @@ pub(super) static SYNTAX: Syntax = Syntax {
         keeps_places: "ROUND({amount}, LOCATE('.', REVERSE({column})) - SIGN(LOCATE('.', {column}))) = {amount}",
     },
     lists: Lists {
-        // The empty branch names the position, and has the types of the keys.
-        list: "(SELECT 0 AS column1, {keys_as_columns} FROM {table} WHERE FALSE UNION ALL VALUES {rows}) AS diesel_lock_rows",
+        // The empty branch names the position, and has the types of the keys. Without the inner SELECT, MySQL 8.0.19
+        // crashes on a statement whose guard has failed in an earlier run.
+        list: "(SELECT 0 AS column1, {keys_as_columns} FROM {table} WHERE FALSE UNION ALL \
+            /*!80000 SELECT * FROM (*/ VALUES {rows} /*!80000 ) AS diesel_lock_values*/) AS diesel_lock_rows",
         row: "/*!80000 ROW*/(",
         // The server would copy a table of values into columns whose types it guesses, which truncates text and damages
         // bytes.

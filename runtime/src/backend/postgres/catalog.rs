@@ -70,6 +70,7 @@ static RULES: CatalogRules = CatalogRules {
     lists_keep_order: true,
     list_updates_blank_nulls: false,
     versions_repeat_in_transaction: true,
+    is_transaction_time: Some(" IN (now(), now() AT TIME ZONE 'UTC')"),
 };
 
 /// A built-in function has no entry in `pg_depend`. Any other function in a CHECK may read other rows.

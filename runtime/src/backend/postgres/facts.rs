@@ -27,7 +27,8 @@ macro_rules! watch_client {
 pub(super) const WATCH_CLIENT: &str = watch_client!();
 
 /// The table's OID tells the schemas of a database apart, and a table from one that has replaced it. The interval
-/// makes each async connection ask once, and so turn it on.
+/// makes each async connection ask once, and so turn it on. A transaction with an old snapshot sees an old catalog, so
+/// it counts as a database of its own.
 macro_rules! database {
     ($interval:expr) => {
         concat!(
@@ -35,7 +36,8 @@ macro_rules! database {
             table_oid!(),
             "::oid, ",
             $interval,
-            "), 0)::text"
+            ", CASE WHEN statement_timestamp() > now() + '50 ms'
+                AND current_setting('transaction_isolation') <> 'read committed' THEN now() END), 0)::text"
         )
     };
 }
@@ -44,6 +46,8 @@ pub(super) const GUARD: &str =
     concat!("({confirmed} = 1 OR strpos({databases}, '|' || ", database!(check_interval!()), " || '|') > 0)");
 
 /// `FOR UPDATE` silently locks nothing in a set operation, a WITH query or a function, however deep in a view it is.
+/// Those are marked in the view's tree, whose innermost nodes are then unwrapped in turn. A subquery of a condition is
+/// dropped instead, since it gives no row to lock.
 macro_rules! query {
     ($interval:expr) => {
         concat!(
@@ -56,6 +60,12 @@ macro_rules! query {
                 JOIN pg_rewrite ON ev_class = source AND ev_type = '1'
                 JOIN pg_depend ON classid = 'pg_rewrite'::regclass AND objid = pg_rewrite.oid
                     AND refclassid = 'pg_class'::regclass
+            ), trees(tree) AS (
+                SELECT regexp_replace(translate(ev_action::text, chr(123) || chr(125) || '#%@', '#%'),
+                    ':(setOperations|cteList) (?=[^<])|:rtekind 3', '@', 'g')
+                FROM pg_rewrite WHERE ev_class = ANY(ARRAY(TABLE sources)) AND ev_type = '1'
+                UNION SELECT regexp_replace(regexp_replace(tree, '#SUBLINK[^#%]*%', '', 'g'),
+                    '#(?!SUBLINK)([^#%]*)%', chr(92) || '1', 'g') FROM trees WHERE tree ~ '@'
             ) SELECT 'database', ",
             database!($interval),
             ", '' UNION ALL SELECT 'table', concat_ws(' ',
@@ -66,8 +76,7 @@ macro_rules! query {
                     WHERE c.oid = ANY(ARRAY(TABLE sources)) AND c.relrowsecurity) THEN 'policed' END,
                 CASE WHEN EXISTS (SELECT FROM pg_constraint WHERE conrelid = own.oid AND confrelid = own.oid)
                     THEN 'recursive' END,
-                CASE WHEN EXISTS (SELECT FROM pg_rewrite WHERE ev_class = ANY(ARRAY(TABLE sources)) AND ev_type = '1'
-                    AND ev_action::text ~ ':(setOperations|cteList) [^<]|:rtekind 3') THEN 'unlockable' END
+                CASE WHEN EXISTS (SELECT FROM trees WHERE tree ~ '@' AND tree !~ '#[^#%]*%') THEN 'unlockable' END
                 ), ''
                 FROM own, LATERAL (SELECT EXISTS (
                     SELECT FROM pg_rewrite WHERE ev_class = own.oid AND ev_type <> '1') AS has_rules) AS rules

@@ -13,6 +13,10 @@ pub(super) static RULES: LockRules = LockRules {
         [lock, wait.standard_sql()]
     },
     write_lock: None,
+    // Keys share about a thousand locks, because the server's table of locks is small.
+    key_lock: Some(
+        "SELECT 'held' FROM pg_advisory_xact_lock(hashtext({table}), hashtext(concat({key})) % 512)",
+    ),
     timeouts: Timeouts::PerTransaction,
     locks_gaps: false,
     plain_reads_use_snapshot: false,

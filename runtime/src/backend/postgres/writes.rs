@@ -28,6 +28,7 @@ pub(super) static SYNTAX: Syntax = Syntax {
     default_schema: None,
     // Compared as text, the column would lose its padding and the value would not.
     padded: ["CAST(", " AS bpchar)"],
+    stamp: "{value}",
     past_snapshot: str::to_owned,
     qualifies_targets: false,
     overflow: ["CAST(CAST(18446744073709551615 + 0 * ", " AS text) AS bigint)"],

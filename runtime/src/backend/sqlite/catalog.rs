@@ -22,28 +22,39 @@ macro_rules! triggers {
 
 /// The table and all that belongs to it, with any temporary trigger, or a temporary table that hides it.
 macro_rules! objects {
-    () => {
-        "(SELECT type, name, sql FROM {catalog}.sqlite_master WHERE tbl_name = {table} COLLATE NOCASE
-        UNION ALL SELECT type, name, sql FROM temp.sqlite_master WHERE tbl_name = {table} COLLATE NOCASE)"
+    ($($more:literal)?) => {
+        concat!(
+            "(SELECT type, name, sql FROM {catalog}.sqlite_master WHERE tbl_name = {table} COLLATE NOCASE ",
+            $($more,)?
+            " UNION ALL SELECT type, name, sql FROM temp.sqlite_master WHERE tbl_name = {table} COLLATE NOCASE)"
+        )
     };
 }
 
-/// A database in memory has no name. So the table's definition stands for its database: wherever that is the same, so
-/// are the facts.
+/// A database in memory has no name. So all that the facts depend on stands for the database: wherever that is the same,
+/// so are they.
 macro_rules! database {
     () => {
-        concat!("(SELECT total(length(sql)) || coalesce(group_concat(sql), '') FROM ", objects!(), ")")
+        concat!(
+            "(SELECT total(length(sql)) || coalesce(group_concat(sql), '') FROM ",
+            objects!("OR type = 'trigger' AND sql LIKE '%FAIL%'"),
+            ")"
+        )
     };
 }
 
-/// A view and a virtual table have no RETURNING that shows a stored row.
+/// A view and a virtual table have no RETURNING that shows a stored row. `FAIL` ends a statement without undoing it,
+/// also in a trigger that a foreign key's action fires.
 const FACTS: &str = concat!(
     "SELECT 'database', ",
     database!(),
     ", '' UNION ALL SELECT 'table',
-        iif(count(*) = 1 AND min(sql LIKE 'CREATE TABLE%'), 'stored', 'silent'), '' FROM ",
+        CASE WHEN count(*) = 1 AND min(sql LIKE 'CREATE TABLE%') THEN 'stored' WHEN count(*) THEN 'silent' ELSE '' END
+        || iif(max(sql LIKE '%CONFLICT FAIL%'), ' halting', ''), '' FROM ",
     objects!(),
     " WHERE type IN ('table', 'view')
+    UNION ALL SELECT 'table', 'halting_cascades', '' FROM {catalog}.sqlite_master
+        WHERE type = 'trigger' AND (replace(sql, ' ', '') LIKE '%RAISE(FAIL%' OR sql LIKE '% OR FAIL %')
     UNION ALL SELECT 'table', 'recursive', '' FROM pragma_foreign_key_list({table}, {schema})
         WHERE \"table\" = {table} COLLATE NOCASE
     UNION ALL SELECT 'unique', '', name FROM pragma_table_info({table}, {schema}) WHERE pk
@@ -77,6 +88,7 @@ static RULES: CatalogRules = CatalogRules {
     lists_keep_order: false,
     list_updates_blank_nulls: false,
     versions_repeat_in_transaction: false,
+    is_transaction_time: None,
 };
 
 const DEFINITION: &str = "SELECT type, sql FROM {catalog}.sqlite_master

@@ -19,6 +19,7 @@ pub(super) static SYNTAX: Syntax = Syntax {
     returning: Returning::SingleRows,
     default_schema: Some("main"),
     padded: ["", ""],
+    stamp: "{value}",
     past_snapshot: str::to_owned,
     qualifies_targets: false,
     // Integers overflow into floats without an error, but a bad JSON path raises one.

@@ -33,7 +33,7 @@ async fn an_ignored_lock_timeout_stores_all_or_nothing() {
 async fn an_ignored_full_lock_table_fails_the_callers_transaction() {
     let db = shop(1, 0);
     db.run(
-        "CREATE TRIGGER t BEFORE UPDATE ON item FOR EACH ROW SIGNAL SQLSTATE 'HY000' SET MYSQL_ERRNO = 1206",
+        "CREATE TRIGGER t AFTER UPDATE ON item FOR EACH ROW SIGNAL SQLSTATE 'HY000' SET MYSQL_ERRNO = 1206",
     );
     let conn = &mut connect(&db.url).await;
     let result = conn.transaction(async |conn| {

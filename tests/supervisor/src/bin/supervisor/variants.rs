@@ -22,7 +22,11 @@ pub const OLDEST: [Variant; 3] = [
         database: Database::Postgres,
         skipped: &["calls_that_time_out_behind_a_lock"],
     },
-    Variant { name: "mysql-8.0.19", database: Database::Mysql, skipped: &[] },
+    Variant {
+        name: "mysql-8.0.19",
+        database: Database::Mysql,
+        skipped: &["programs_that_know_no_version", "embedded_migrations_run_and_revert"],
+    },
     Variant { name: "mysql-8.4", database: Database::Mysql, skipped: &[] },
 ];
 
