@@ -158,7 +158,7 @@ fn galera(base: &Setup) -> Result<()> {
 
 fn newest(base: &Setup) -> Result<()> {
     let mut server = Server::postgres_from("postgres")?;
-    suite("postgres", &[(Postgres.variable(), Postgres.url(&server))])?;
+    suite("postgres_sync:: postgres_async:: ::postgres::", &[(Postgres.variable(), Postgres.url(&server))])?;
     let name = format!("PostgreSQL {}", server.psql("SHOW server_version")?);
     base.on(&name, [Postgres.url(&server)]).run(|| server.crash())
 }

@@ -3,7 +3,7 @@ include!("schema.in");
 allow_tables_to_appear_in_same_query!(items, others);
 
 #[derive(HasQuery, Versioned)]
-#[diesel(table_name = items, base_query = items::table.filter(items::stock.gt(0_i32)).limit(10))]
+#[diesel(table_name = items, base_query = items::table.filter(items::stock.gt(0_i32)).limit(10_i64))]
 struct Limited {
     id: i64,
     version: i64,

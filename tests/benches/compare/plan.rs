@@ -276,6 +276,11 @@ pub fn workloads() -> Vec<Workload> {
     let audited = sale("sale_hot_audited", Side::Combiner, &[Side::OurModify], 64, Keys::Single);
     all.push(Workload { schema: Schema::Audited, ..audited });
 
+    for schema in [Schema::Usual, Schema::Audited, Schema::Validated, Schema::Crowded] {
+        let name = format!("update_optimistic_{schema:?}").to_lowercase();
+        all.push(Workload { schema, ..single(&name, Save, false) });
+    }
+
     let distant = ["update_optimistic", "take", "modify_64_single", "sale_hot"];
     let distant = all.iter().filter(|workload| distant.contains(&&*workload.name)).cloned();
     let distant: Vec<_> =

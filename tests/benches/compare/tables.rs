@@ -140,12 +140,16 @@ pub enum Schema {
     Usual,
     /// Those, and a trigger that logs each change of a product.
     Audited,
+    /// The usual ones, and a trigger that looks at another table before each change of a product.
+    Validated,
+    /// Plain ones, among 150 other tables with an index each.
+    Crowded,
 }
 
 pub fn schema(kind: Kind, schema: Schema) -> String {
     let key = kind.pick("INTEGER PRIMARY KEY", "BIGINT PRIMARY KEY", "BIGINT PRIMARY KEY");
     let (mut columns, mut reference, mut triggers) = (String::new(), "", String::new());
-    if schema != Schema::Plain {
+    if !matches!(schema, Schema::Plain | Schema::Crowded) {
         columns = format!(
             ", price DECIMAL(18, 2) DEFAULT 9.99, category_id BIGINT DEFAULT 1, {},
             CHECK (quantity >= 0), FOREIGN KEY (category_id) REFERENCES categories (id)",
@@ -158,6 +162,19 @@ pub fn schema(kind: Kind, schema: Schema) -> String {
         triggers += "CREATE TABLE changes (product_id BIGINT, quantity INT);";
         let log = "INSERT INTO changes VALUES (NEW.id, NEW.quantity)";
         triggers += &kind.trigger("log", "AFTER UPDATE ON products", log);
+    }
+    if schema == Schema::Validated {
+        let missing = "NOT EXISTS (SELECT 1 FROM categories WHERE id = NEW.category_id)";
+        let sqlite = format!("SELECT RAISE(ABORT, 'no category') WHERE {missing}");
+        let server = |raise| format!("IF {missing} THEN {raise}; END IF");
+        let (postgres, innodb) = (server("RAISE 'no category'"), server("SIGNAL SQLSTATE '45000'"));
+        triggers +=
+            &kind.trigger("validate", "BEFORE UPDATE ON products", kind.pick(&sqlite, &postgres, &innodb));
+    }
+    if schema == Schema::Crowded {
+        triggers.extend(
+            (0..150).map(|number| format!("CREATE TABLE other_{number} (id {key}, code INT UNIQUE);")),
+        );
     }
     format!(
         "CREATE TABLE categories (id {key}); INSERT INTO categories VALUES (1);

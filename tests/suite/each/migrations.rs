@@ -75,6 +75,31 @@ async fn the_facts_of_one_database_are_not_taken_for_anothers() {
     }
 }
 
+#[scenario(only(sqlite))]
+async fn a_long_schema_is_told_from_its_twin_and_from_itself_before_a_migration() {
+    let (plain, triggered) = (shop(1, 0), shop(1, 0));
+    let tables: String = (0..70).map(|number| format!("CREATE TABLE other_{number} (id INT);")).collect();
+    // Both get the same number of migrations, and so the same schema version.
+    plain.run(&format!("CREATE INDEX names ON item (name); {tables}"));
+    triggered.run(&format!("{} {tables}", set_name()));
+    let mut conns = [connect(&plain.url).await, connect(&triggered.url).await];
+    let save = async |conn: &mut Conn, version| {
+        Item { version, ..Item::new(1, 0) }.update_optimistic_async(conn).await.unwrap().name
+    };
+    for step in 0..4 {
+        assert_eq!(save(&mut conns[0], 1 + step / 2).await, ["item 1", "set"][step as usize % 2]);
+        conns.swap(0, 1);
+    }
+    let conn = &mut conns[0];
+    assert_eq!(save(conn, 3).await, "item 1");
+    conn.batch_execute(&set_name().replace("CREATE", "CREATE TEMP")).await.unwrap();
+    assert_eq!(save(conn, 4).await, "set");
+    conn.batch_execute("DROP TRIGGER temp.t").await.unwrap();
+    assert_eq!(save(conn, 5).await, "item 1");
+    plain.run(&set_name());
+    assert_eq!(save(conn, 6).await, "set");
+}
+
 #[scenario]
 async fn a_table_that_is_made_anew_is_not_taken_for_the_old_one_on_a_new_connection() {
     let db = shop(1, 0);

@@ -33,7 +33,7 @@ macro_rules! objects {
 
 /// A database in memory has no name. So all that the facts depend on stands for the database: wherever that is the same,
 /// so are they.
-macro_rules! database {
+macro_rules! definitions {
     () => {
         concat!(
             "(SELECT total(length(sql)) || coalesce(group_concat(sql), '') FROM ",
@@ -43,11 +43,31 @@ macro_rules! database {
     };
 }
 
+/// Finding the definitions scans the schema. Where that is long, the main file and its count of migrations are a cheaper
+/// name for the same database. Elsewhere this is NULL.
+macro_rules! file {
+    () => {
+        "iif({schema} = 'main' AND (SELECT max(rowid) FROM main.sqlite_master) > 60, (
+            SELECT schema_version || ' ' || file FROM pragma_database_list, pragma_schema_version
+            WHERE name = 'main' AND file <> '' AND NOT EXISTS (SELECT 1 FROM temp.sqlite_master) LIMIT 1), NULL)"
+    };
+}
+
+const GUARD: &str = concat!(
+    "({confirmed} = 1 OR instr({databases}, '|' || ",
+    file!(),
+    " || '|') > 0 OR instr({databases}, '|' || ",
+    definitions!(),
+    " || '|') > 0)"
+);
+
 /// A view and a virtual table have no RETURNING that shows a stored row. `FAIL` ends a statement without undoing it,
 /// also in a trigger that a foreign key's action fires.
 const FACTS: &str = concat!(
-    "SELECT 'database', ",
-    database!(),
+    "SELECT 'database', coalesce(",
+    file!(),
+    " || '|', '') || ",
+    definitions!(),
     ", '' UNION ALL SELECT 'table',
         CASE WHEN count(*) = 1 AND min(sql LIKE 'CREATE TABLE%') THEN 'stored' WHEN count(*) THEN 'silent' ELSE '' END
         || iif(max(sql LIKE '%CONFLICT FAIL%'), ' halting', ''), '' FROM ",
@@ -75,7 +95,7 @@ static RULES: CatalogRules = CatalogRules {
         UNION ALL SELECT i.name, coalesce(c.name, ''), iif(i.\"unique\", 'unique', '')
         FROM pragma_index_list({table}, {schema}) AS i, pragma_index_info(i.name, {schema}) AS c WHERE NOT i.partial",
     triggers: concat!(triggers!(), "{catalog}.sqlite_master WHERE type = 'trigger' AND tbl_name = {table} COLLATE NOCASE"),
-    guard: concat!("({confirmed} = 1 OR instr({databases}, '|' || ", database!(), " || '|') > 0)"),
+    guard: GUARD,
     may_count_only_changes: false,
     triggers_write_own_table: false,
     referenced_columns: None,

@@ -60,7 +60,7 @@ fn things() -> Database {
         KIND,
         "CREATE TYPE mood AS ENUM ('sad', 'glad');
         CREATE TABLE things (id INT PRIMARY KEY, mood mood DEFAULT 'sad', tags TEXT[] DEFAULT '{}', price NUMERIC(9, 2) DEFAULT 1.10,
-            token UUID DEFAULT gen_random_uuid(), at TIMESTAMPTZ(3) DEFAULT now(), local TIMESTAMP(0) DEFAULT now());
+            token UUID DEFAULT md5(random()::text)::uuid, at TIMESTAMPTZ(3) DEFAULT now(), local TIMESTAMP(0) DEFAULT now());
         INSERT INTO things (id) VALUES (1), (2)",
     )
 }
