@@ -9,6 +9,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use crate::backend::facts::{Facts, Reading};
+use crate::sql::restriction::NO_DATABASES;
 
 /// How long what the catalog has said is trusted. It may have been 50 ms old already, and we promise to notice a
 /// migration within a second.
@@ -109,7 +110,7 @@ impl Record {
     fn peers(&self, facts: &Facts, now: Instant) -> (Arc<str>, Instant) {
         let peers = self.databases.iter().filter(|it| now < it.read_at + LIFETIME && *it.facts == *facts);
         let list: String = peers.clone().map(|it| format!("|{}|{}", it.name, it.newest_connection)).collect();
-        (format!("0{list}").into(), peers.map(|it| it.read_at + LIFETIME).min().unwrap_or(now))
+        (format!("{NO_DATABASES}{list}").into(), peers.map(|it| it.read_at + LIFETIME).min().unwrap_or(now))
     }
 }
 

@@ -8,6 +8,9 @@ use super::syntax::Render;
 use crate::model::layout::TableName;
 use crate::model::values::{Model, Node};
 
+/// How a guard's list of databases begins. A guard that finds no entry for its own database may read this as a number.
+pub(crate) const NO_DATABASES: &str = "0";
+
 /// Which rows a statement may touch, and how it names them.
 #[derive(Clone, Default)]
 pub(crate) struct Restriction {
@@ -78,7 +81,7 @@ impl<'a, DB: Render> Sql<'a, DB> {
         // A confirmed statement keeps its guard, so that both forms are prepared as one.
         self.text(" AND ").template(template, |sql, name| match name {
             "confirmed" => sql.node(DB::bind_integer(databases.is_none().into())),
-            "databases" => sql.node(DB::bind_text(databases.as_deref().unwrap_or_default().into())),
+            "databases" => sql.node(DB::bind_text(databases.as_deref().unwrap_or(NO_DATABASES).into())),
             "in_transaction" => sql.node(DB::bind_integer((*in_transaction).into())),
             "table" => sql.text(string(table.name)),
             "schema" => sql.text(string(schema)),

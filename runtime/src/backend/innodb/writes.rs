@@ -6,12 +6,24 @@ use crate::sql::syntax::{Arithmetic, Cells, GeneratedKey, Lists, Returning, Synt
 use crate::sql::tokens::Lexical;
 use crate::types::settings::whole_millis;
 
+/// MySQL 8.0.19 crashes in a statement with a list whose WHERE it has once found to be false before reading a row, as a
+/// failed guard is. So before 8.4 the WHERE ends in an alternative that only the rows show to be false.
+macro_rules! with_where {
+    ($statement:literal) => {
+        concat!($statement, "{where} /*!80000 OR diesel_lock_rows.column1 < 0*/ /*!80400 AND FALSE*/")
+    };
+}
+
 // Without the join buffer each row is looked up, so that no other row is locked. A list is no table with a key, so
 // `sql_safe_updates` would refuse it.
-const UPDATE: &str = "/*M! SET STATEMENT join_cache_level = 0, sql_safe_updates = 0 FOR*/ \
-    UPDATE /*+ NO_BNL() SET_VAR(sql_safe_updates = OFF) */ {list} STRAIGHT_JOIN {table} ON {pairs} SET {set}{where}";
-const DELETE: &str = "/*M! SET STATEMENT join_cache_level = 0, sql_safe_updates = 0 FOR*/ \
-    DELETE /*+ NO_BNL() SET_VAR(sql_safe_updates = OFF) */ {table} FROM {list} STRAIGHT_JOIN {table} ON {pairs}{where}";
+const UPDATE: &str = with_where!(
+    "/*M! SET STATEMENT join_cache_level = 0, sql_safe_updates = 0 FOR*/ \
+    UPDATE /*+ NO_BNL() SET_VAR(sql_safe_updates = OFF) */ {list} STRAIGHT_JOIN {table} ON {pairs} SET {set}"
+);
+const DELETE: &str = with_where!(
+    "/*M! SET STATEMENT join_cache_level = 0, sql_safe_updates = 0 FOR*/ \
+    DELETE /*+ NO_BNL() SET_VAR(sql_safe_updates = OFF) */ {table} FROM {list} STRAIGHT_JOIN {table} ON {pairs}"
+);
 
 pub(super) static SYNTAX: Syntax = Syntax {
     lexical: Lexical {
@@ -48,16 +60,14 @@ pub(super) static SYNTAX: Syntax = Syntax {
         keeps_places: "ROUND({amount}, LOCATE('.', REVERSE({column})) - SIGN(LOCATE('.', {column}))) = {amount}",
     },
     lists: Lists {
-        // The empty branch names the position, and has the types of the keys. Without the inner SELECT, MySQL 8.0.19
-        // crashes on a statement whose guard has failed in an earlier run.
-        list: "(SELECT 0 AS column1, {keys_as_columns} FROM {table} WHERE FALSE UNION ALL \
-            /*!80000 SELECT * FROM (*/ VALUES {rows} /*!80000 ) AS diesel_lock_values*/) AS diesel_lock_rows",
+        // The empty branch names the position, and has the types of the keys.
+        list: "(SELECT 0 AS column1, {keys_as_columns} FROM {table} WHERE FALSE UNION ALL VALUES {rows}) AS diesel_lock_rows",
         row: "/*!80000 ROW*/(",
         // The server would copy a table of values into columns whose types it guesses, which truncates text and damages
         // bytes.
         cells: Cells::Cases,
         equals: [" = ", ""],
-        select_from: "{list} STRAIGHT_JOIN {table} ON {pairs}{where}",
+        select_from: with_where!("{list} STRAIGHT_JOIN {table} ON {pairs}"),
         update_held: UPDATE,
         update: UPDATE,
         delete_held: DELETE,
