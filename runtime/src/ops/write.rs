@@ -61,7 +61,6 @@ pub(crate) fn stores_as_sent<M: Versioned, D: Driver>(
     let facts = session.facts();
     let storage = |field: usize| facts.storage.get(field).and_then(Option::as_ref);
     facts.update == Reaction::Plain
-        && session.syntax().returning == Returning::Never
         && M::LAYOUT.is_predictable()
         && fields.all(|field| storage(field).is_some_and(|storage| storage.keeps(M::show_field(row, field))))
 }
@@ -199,7 +198,8 @@ impl<'a, 'c, M: Model<DB>, DB: Backend> Write<'a, 'c, M, DB> {
         checked: Option<&Tag>,
         next: Tag,
     ) -> Result<Option<Written<M>>, Error> {
-        let (within, returns) = (session.guarded(self.is_scoped(session)), returns_stored_row(session));
+        let within = session.guarded(self.is_scoped(session));
+        let returns = returns_stored_row(session) && !self.is_predictable(session);
         let (backend, is_whole) = (session.backend, matches!(self.set, Set::Row(_)));
         let is_plain_save = is_whole
             && self.condition.is_none()
@@ -307,9 +307,14 @@ impl<'a, 'c, M: Model<DB>, DB: Backend> Write<'a, 'c, M, DB> {
     }
 }
 
-/// Whether the RETURNING of an UPDATE of one row shows that row as it is stored.
+/// Whether an UPDATE of one row can show that row as it is stored, and that is faster than reading it.
 fn returns_stored_row<D: Driver>(session: &Session<D>) -> bool {
-    session.syntax().returning != Returning::Never && session.facts().update == Reaction::Plain
+    let is_faster = match session.syntax().returning {
+        Returning::Never => false,
+        Returning::SingleRows => !(D::BLOCKING && session.is_in_callers_transaction()),
+        Returning::Always => true,
+    };
+    is_faster && session.facts().update == Reaction::Plain
 }
 
 impl<M: Versioned> Written<M> {

@@ -127,6 +127,10 @@ impl<D: Driver> Session<D> {
         self.known.as_ref().map_or_else(|| &*NO_TABLE, |table| &table.facts)
     }
 
+    pub fn is_in_callers_transaction(&self) -> bool {
+        self.known.as_ref().is_some_and(|table| table.in_callers_transaction)
+    }
+
     pub fn is_confirmed(&self) -> bool {
         self.known.as_ref().is_none_or(|table| table.assumed_of.is_none())
     }

@@ -75,7 +75,8 @@ pub const OVERFLOW_MARK: &str = "18446744073709551615";
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Returning {
     Never,
-    /// Those of one row. The clause cannot name a row's position in a list.
+    /// Those of one row. The clause cannot name a row's position in a list. It also fills a temporary table, which
+    /// costs more than a SELECT that needs neither a transaction nor another thread.
     SingleRows,
     Always,
 }

@@ -190,3 +190,35 @@ async fn an_on_update_time_moves_with_a_whole_row_unless_its_field_has_changed()
     );
     assert_eq!(saved, notes::table.order(notes::id).load(conn).await.unwrap());
 }
+
+#[scenario]
+async fn a_change_returns_the_generated_column_that_it_has_moved_although_the_model_does_not_mark_it() {
+    diesel::table! { seats { id -> BigInt, used -> Integer, free -> Integer, version -> BigInt } }
+    #[derive(Debug, diesel::Queryable, diesel::Selectable, Versioned)]
+    struct Seat {
+        id: i64,
+        used: i32,
+        free: i32,
+        version: i64,
+    }
+    let db = Database::new(
+        KIND,
+        "CREATE TABLE seats (id BIGINT PRIMARY KEY, used INT, free INT GENERATED ALWAYS AS (10 - used) STORED,
+            version BIGINT);
+        INSERT INTO seats (id, used, version) VALUES (1, 0, 1)",
+    );
+    let conn = &mut connect(&db.url).await;
+    assert_eq!(Seat::modify_async(conn, 1, |seat| seat.used = 3).await.unwrap().free, 7);
+}
+
+#[scenario(only(sqlite))]
+async fn a_save_returns_what_a_columns_affinity_has_made_of_its_value() {
+    let db = Database::new(KIND, &TABLES.replacen("name VARCHAR(200)", "name NUMERIC", 1));
+    db.run("INSERT INTO item VALUES (1, 'a', '', 0, '', 1)");
+    let conn = &mut connect(&db.url).await;
+    let row = || Item { name: "007".into(), ..Item::new(1, 0) };
+    assert_eq!(row().update_optimistic_async(conn).await.unwrap().name, "7");
+    let saved =
+        conn.transaction(async |conn| Item { version: 2, ..row() }.update_optimistic_async(conn).await);
+    assert_eq!(saved.await.unwrap().name, "7");
+}

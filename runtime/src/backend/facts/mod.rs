@@ -73,7 +73,7 @@ pub struct Facts {
     pub restored: Restored,
     /// The data fields whose columns are set `ON UPDATE`, each with the digits of its fraction of a second.
     pub stamps: Vec<(usize, usize)>,
-    /// Where a write cannot return its row: for each data field, how its column stores it.
+    /// Where a write cannot return its row for free: for each data field, how its column stores it.
     pub storage: Vec<Option<Storage>>,
     /// How many nanoseconds the times that the connection reads and writes as versions are ahead of UTC.
     pub zone: i128,

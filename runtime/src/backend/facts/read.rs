@@ -145,9 +145,11 @@ impl Table {
         if layout.versions.iter().any(|version| version.is_time && has_type(version.name, "timestamp")) {
             facts.zone = minutes_ahead * 60_000_000_000;
         }
-        if dialect.syntax().returning == Returning::Never {
-            facts.storage =
-                of_fields().map(|(field, column)| Storage::of(true, field.field_type(), column?)).collect();
+        if dialect.syntax().returning != Returning::Always {
+            let has_decimals = dialect.catalog().has_decimals;
+            facts.storage = of_fields()
+                .map(|(field, column)| Storage::of(has_decimals, field.field_type(), column?))
+                .collect();
         }
 
         // A row that is routed to a partition cannot return a system column.

@@ -77,6 +77,8 @@ const FACTS: &str = concat!(
         WHERE type = 'trigger' AND (replace(sql, ' ', '') LIKE '%RAISE(FAIL%' OR sql LIKE '% OR FAIL %')
     UNION ALL SELECT 'table', 'recursive', '' FROM pragma_foreign_key_list({table}, {schema})
         WHERE \"table\" = {table} COLLATE NOCASE
+    UNION ALL SELECT iif(\"notnull\", 'column', 'column nullable') || iif(hidden > 1, ' computed', ''), name, type
+        FROM pragma_table_xinfo({table}, {schema})
     UNION ALL SELECT 'unique', '', name FROM pragma_table_info({table}, {schema}) WHERE pk
     UNION ALL SELECT iif(i.partial, 'unique partly', 'unique'), i.name, coalesce(c.name, '')
         FROM pragma_index_list({table}, {schema}) AS i, pragma_index_info(i.name, {schema}) AS c WHERE i.\"unique\"
