@@ -203,12 +203,12 @@ pub(crate) async fn fresh<M: Model<D::Backend>, D: Driver>(
     session: &mut Session<D>,
     mut which: Which<'_, '_, M, D::Backend>,
 ) -> Result<Vec<(M, usize)>, Error> {
-    let (form, mapper) = (latest(session, true)?, which.numbering());
-    if form.lock.is_none() {
-        plain(session, which).await
-    } else {
-        select(session, &mut which, &form, mapper).await
-    }
+    // The write may have missed because of its guard, which the read then settles.
+    let (form, mapper) =
+        (Form { within: session.guarded(true), ..latest(session, true)? }, which.numbering());
+    let rows = select(session, &mut which, &form, mapper).await?;
+    session.confirm_by(rows.len()).await?;
+    Ok(rows)
 }
 
 /// Reads rows that we hold or have just written, even if that has moved them out of the model's `base_query`.

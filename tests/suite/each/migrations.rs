@@ -110,6 +110,21 @@ async fn a_table_that_is_made_anew_is_not_taken_for_the_old_one_on_a_new_connect
     assert_matches!(saved, Err(Error::Ambiguous { .. }));
 }
 
+#[scenario(only(mysql, mariadb))]
+async fn a_missed_write_inside_a_transaction_does_not_answer_by_the_facts_of_another_database() {
+    let plain = shop(1, 0);
+    let weak = Database::new(
+        KIND,
+        "CREATE TABLE item (id BIGINT PRIMARY KEY, name TEXT, note TEXT, stock INT, status TEXT, version BIGINT)
+            ENGINE = MyISAM",
+    );
+    let mut conn = connect(&plain.url).await;
+    Item::new(1, 0).update_optimistic_async(&mut conn).await.unwrap();
+    conn = connect(&weak.url).await;
+    let saved = conn.transaction(async |conn| Item::new(1, 0).update_optimistic_async(conn).await);
+    assert_matches!(saved.await, Err(Error::Invalid(_)));
+}
+
 #[scenario(except(sqlite))]
 async fn a_connection_survives_a_change_of_a_columns_type_in_any_language() {
     let db = shop(1, 0);

@@ -40,6 +40,7 @@ are sqlite, postgres, mysql, mariadb and mysql_on_mariadb, each also with _sync 
 POSTGRES_URL, MYSQL_URL and MARIADB_URL name servers to use instead of throwaway ones.";
 
 const STORES: &str = "--workspace --features diesel-lock-tests/stores";
+const SUITE_THREADS: usize = 4;
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
@@ -95,7 +96,12 @@ fn suite(arguments: &[&str]) -> Result<()> {
     require_clients(&databases)?;
     let (databases, mut tests) =
         Databases::start_during(&databases, || build_tests("suite", &options)?.tests(arguments))?;
-    tests.envs(databases.variables.clone()).run()
+    tests.envs(databases.variables.clone()).envs(threads(SUITE_THREADS)).run()
+}
+
+/// Tests spend much of their time waiting for a server or a lease, so more of them run at once than CI has cores.
+fn threads(default: usize) -> [(&'static str, String); 1] {
+    [("RUST_TEST_THREADS", std::env::var("RUST_TEST_THREADS").unwrap_or(default.to_string()))]
 }
 
 fn named(arguments: &[&str]) -> Result<()> {
@@ -106,9 +112,7 @@ fn named(arguments: &[&str]) -> Result<()> {
     require_clients(&databases)?;
     let (databases, mut tests) =
         Databases::start_during(&databases, || build_tests("named", &options)?.tests(arguments))?;
-    // Most tests spend their time waiting for a lease, so more of them run at once than there are cores.
-    let threads = std::env::var("RUST_TEST_THREADS").unwrap_or("6".into());
-    tests.envs(databases.variables.clone()).env("RUST_TEST_THREADS", threads).run()?;
+    tests.envs(databases.variables.clone()).envs(threads(6)).run()?;
     if arguments.is_empty() {
         // The manual's page on named locks compiles only with the clients of the stores.
         cargo(&format!("test {STORES},diesel-lock-manual/stores --doc")).run()?;

@@ -6,6 +6,8 @@ use diesel_lock_supervisor::install::require_clients;
 use diesel_lock_supervisor::process::Run;
 use diesel_lock_supervisor::{Database, Server, mysql_client};
 
+use crate::{SUITE_THREADS, threads};
+
 /// A release or a configuration of a server.
 pub struct Variant {
     /// For a release, also its directory in the cache.
@@ -60,6 +62,7 @@ pub fn run(variants: &[Variant], names: &[&str]) -> Result<()> {
         tests
             .env(database.variable(), database.url(&server))
             .env("MYSQL_CLIENT", mysql_client(name))
+            .envs(threads(SUITE_THREADS))
             .run()?;
     }
     Ok(())
