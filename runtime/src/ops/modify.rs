@@ -225,7 +225,7 @@ impl<'c, M: Model<DB>, B, DB: Backend, T, E> Modify<'c, M, B, DB, T, E> {
             session.retry.settings.lock_timeout.is_some() && session.locks().timeouts != Timeouts::Polled;
         let (scope, mapper) =
             (if limited { Scope::Atomic } else { Scope::Bare }, WithOriginal { hashes: B::USES_CONNECTION });
-        read::single(M::LAYOUT, scoped!(session, scope, read::plain_with(session, self.which(None), mapper))?)
+        read::single(M::LAYOUT, scoped!(session, scope, read::plain(session, self.which(None), mapper))?)
     }
 
     async fn pessimistic<D: Driver<Backend = DB>>(

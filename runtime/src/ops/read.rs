@@ -178,15 +178,7 @@ pub(super) async fn select<M: Model<D::Backend>, D: Driver, S: RowMapper<M>>(
 }
 
 /// Reads without a lock.
-pub(crate) async fn plain<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
-    which: Which<'_, '_, M, D::Backend>,
-) -> Result<Vec<(M, usize)>, Error> {
-    let mapper = which.numbering();
-    plain_with(session, which, mapper).await
-}
-
-pub(crate) async fn plain_with<M: Model<D::Backend>, D: Driver, S: RowMapper<M>>(
+pub(crate) async fn plain<M: Model<D::Backend>, D: Driver, S: RowMapper<M>>(
     session: &mut Session<D>,
     mut which: Which<'_, '_, M, D::Backend>,
     mapper: S,

@@ -43,7 +43,9 @@ pub(super) async fn lock<M: Model<D::Backend>, D: Driver>(
     if !waits && session.locks().has_row_locks() {
         for chunk in absent.chunks(chunk_rows(session.backend, M::LAYOUT.keys.len())) {
             let ids: Vec<_> = chunk.iter().map(|&index| ids[index]).collect();
-            for (_, position) in read::plain::<M, D>(session, Which::each(&ids)).await? {
+            let which = Which::<M, _>::each(&ids);
+            let mapper = which.numbering();
+            for (_, position) in read::plain(session, which, mapper).await? {
                 states[chunk[position]] = RowState::Blocked;
             }
         }
