@@ -22,14 +22,23 @@ async fn finishes_within<T>(point: usize, future: impl Future<Output = T>) -> bo
     cancel.await
 }
 
+/// Other tests count the statements of `Item`, whose calls would wait in steps after a cancellation.
+#[derive(Debug, diesel::Queryable, diesel::Selectable, Versioned)]
+#[diesel(table_name = item)]
+struct Ware {
+    id: i64,
+    stock: i32,
+    version: i64,
+}
+
 /// Generic over the connection, and spawnable.
-fn purchase<C: AsyncLockConnection>(conn: &mut C) -> impl Future<Output = Result<(Item, Item), Error>> + Send
+fn purchase<C: AsyncLockConnection>(conn: &mut C) -> impl Future<Output = Result<(Ware, Ware), Error>> + Send
 where
-    Item: Model<C::Backend>,
+    Ware: Model<C::Backend>,
 {
-    Item::policy().strategy(Strategy::Pessimistic).modify_in_transaction_async(conn, 1, async |conn, item| {
+    Ware::policy().strategy(Strategy::Pessimistic).modify_in_transaction_async(conn, 1, async |conn, item| {
         item.stock -= 1;
-        Item::modify_async(conn, 2, |other| other.stock += 1).await
+        Ware::modify_async(conn, 2, |other| other.stock += 1).await
     })
 }
 
