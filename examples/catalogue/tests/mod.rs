@@ -195,7 +195,11 @@ async fn on_the_servers_a_lost_reply_is_never_taken_for_a_failure() {
         let relay = Relay::new(&db.url, Duration::ZERO);
         let app = &crate::app(&relay.url).await.unwrap();
         let mut stored_in_doubt = 0;
-        for passed in 0..20 {
+        // A read of the catalog adds replies to a round, so one sweep can step over the reply to the commit.
+        for (sweep, passed) in (0..5).flat_map(|sweep| (0..24).map(move |passed| (sweep, passed))) {
+            if sweep > 0 && stored_in_doubt > 0 {
+                break;
+            }
             // This prepares the statements on a new connection, so that each round has the same replies.
             let etag = send(app, "PATCH /products/1", Some("*"), json!({"stock": 0})).await.1;
             let etag = send(app, "PATCH /products/1", Some(&etag), json!({"stock": 0})).await.1;
