@@ -1,4 +1,4 @@
-//! Parses `#[lock]`, `#[version]` and `#[counter]`.
+//! Parses `#[lock]`, `#[version]`, `#[counter]` and `#[tenant]`.
 
 use syn::meta::ParseNestedMeta;
 use syn::punctuated::Punctuated;
@@ -28,7 +28,7 @@ impl Options {
                     Meta::List(_) => drop(errors.keep(attr.parse_nested_meta(|meta| options.add(&meta)))),
                     _ => errors.at(attr, "options go in parentheses: `#[lock(pessimistic)]`"),
                 }
-            } else if attr.path().is_ident("version") || attr.path().is_ident("counter") {
+            } else if ["version", "counter", "tenant"].iter().any(|name| attr.path().is_ident(name)) {
                 errors.at(attr, "this attribute goes on a field, not on the struct");
             }
         }
@@ -108,6 +108,7 @@ pub enum Mark {
     /// The version of the named fields.
     VersionOf(Vec<Ident>),
     Counter,
+    Tenant,
 }
 
 impl Mark {
@@ -119,6 +120,9 @@ impl Mark {
             } else if attr.path().is_ident("counter") {
                 let bare = attr.meta.require_path_only().map(|_| Self::Counter);
                 bare.map_err(|_| Error::new_spanned(attr, "a counter has no options: write `#[counter]`"))
+            } else if attr.path().is_ident("tenant") {
+                let bare = attr.meta.require_path_only().map(|_| Self::Tenant);
+                bare.map_err(|_| Error::new_spanned(attr, "a tenant has no options: write `#[tenant]`"))
             } else if attr.path().is_ident("lock") {
                 Err(Error::new_spanned(attr, "`#[lock]` goes on the struct, not on a field"))
             } else {
@@ -127,7 +131,7 @@ impl Mark {
             if let Some(mark) = errors.keep(mark)
                 && found.replace((mark, attr)).is_some()
             {
-                errors.at(attr, "a field is either one version or one counter; remove this attribute");
+                errors.at(attr, "a field is one version, one counter or the tenant; remove this attribute");
             }
         }
         found

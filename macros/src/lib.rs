@@ -12,7 +12,7 @@ mod valid;
 
 ///
 /// Use it through `diesel_lock::Versioned`.
-#[proc_macro_derive(Versioned, attributes(diesel, lock, version, counter))]
+#[proc_macro_derive(Versioned, attributes(diesel, lock, version, counter, tenant))]
 pub fn derive_versioned(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
     expand::derive(&syn::parse_macro_input!(input)).into()
 }

@@ -104,6 +104,11 @@ impl<'a> Model<'a> {
         self.fields.iter().filter(|field| field.is_counter()).collect()
     }
 
+    /// A valid model has at most one.
+    pub fn tenants(&self) -> impl Iterator<Item = &Field<'a>> {
+        self.fields.iter().filter(|field| matches!(field.mark, Some((Mark::Tenant, _))))
+    }
+
     /// The fields that a whole-row save writes from the struct.
     pub fn data(&self) -> Vec<&Field<'a>> {
         let special: Vec<_> = [self.keys(), self.versions(), self.counters()].concat();

@@ -25,6 +25,7 @@ pub fn check(model: &Model, errors: &mut Errors) {
     for counter in model.counters() {
         is_a_plain_column(model, counter, "counter", errors);
     }
+    one_plain_tenant(model, errors);
     counters_have_their_type(model, errors);
     groups_hold_saved_fields(model, errors);
 }
@@ -120,6 +121,21 @@ fn is_a_plain_column(model: &Model, field: &Field, role: &str, errors: &mut Erro
     }
     for key in [&field.diesel.embed, &field.diesel.select_expression].into_iter().flatten() {
         errors.at(key, format!("a {role} must be a plain column; remove `{key}`"));
+    }
+}
+
+fn one_plain_tenant(model: &Model, errors: &mut Errors) {
+    for (_, attr) in model.tenants().skip(1).filter_map(|field| field.mark.as_ref()) {
+        errors
+            .at(attr, "a row has one tenant; remove this `#[tenant]`, and limit calls further with `filter`");
+    }
+    for field in model.tenants() {
+        if is_spelled(&field.syntax.ty, "Option") {
+            errors.at(&field.syntax.ty, "a tenant cannot be NULL, which equals nothing; remove the `Option`");
+        }
+        for key in [&field.diesel.embed, &field.diesel.select_expression].into_iter().flatten() {
+            errors.at(key, format!("a tenant must be a plain column; remove `{key}`"));
+        }
     }
 }
 

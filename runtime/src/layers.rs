@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Each uses only those before it.
-const LAYERS: [&str; 12] = [
+const LAYERS: [&str; 14] = [
     "types",
     "model",
     "sql",
@@ -15,6 +15,8 @@ const LAYERS: [&str; 12] = [
     "api",
     "migration",
     "schema",
+    "testing",
+    "idempotency",
     "combiner",
     "named",
 ];

@@ -21,12 +21,7 @@
 //! }
 //! ```
 //!
-//! | To | See |
-//! |---|---|
-//! | Save or delete at a version | [`SaveDsl`], [`BatchDsl`] |
-//! | Load, change, save and retry | [`ModifyDsl`], [`transaction`], [`Policy`] |
-//! | Lock rows | [`LockDsl`], [`Lock`] |
-//! | Write under a condition | [`GuardDsl`] |
+//! [`Policy`] lists every call. It is also the chain on which a call gets its lock timeout, retries, filters and tenant.
 //!
 //! The manual is in the repository's `docs` folder.
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
@@ -53,6 +48,12 @@ mod api;
 pub mod migration;
 
 pub mod schema;
+
+#[cfg(feature = "testing")]
+pub mod testing;
+
+#[cfg(feature = "idempotency")]
+pub mod idempotency;
 
 #[cfg(any(feature = "r2d2", feature = "deadpool", feature = "bb8"))]
 mod combiner;
@@ -81,28 +82,19 @@ pub use diesel_lock_macros::LockConnection;
 /// | `#[version]` | a field | The row's [`Version`], if the field is not named `version`. |
 /// | `#[version(of(a, b))]` | a field | The version of those fields. |
 /// | `#[counter]` | a field | A [`Counter`]. |
+/// | `#[tenant]` | a field | Whose row it is. Every call must then begin with [`for_tenant`](Policy::for_tenant) or [`all_tenants`](Policy::all_tenants). |
 ///
 /// The table, the key and the columns come from `#[diesel(..)]`, as for Diesel's own derives.
 pub use diesel_lock_macros::Versioned;
 
-pub use self::api::batch::BatchDsl;
-pub use self::api::guard::GuardDsl;
-pub use self::api::lock::LockDsl;
-pub use self::api::modify::{ModifyDsl, transaction};
-pub use self::api::save::SaveDsl;
+pub use self::api::modify::transaction;
 #[cfg(feature = "async")]
-pub use self::api::{
-    batch::AsyncBatchDsl,
-    guard::AsyncGuardDsl,
-    lock::AsyncLockDsl,
-    modify_async::{AsyncModifyDsl, transaction_async},
-    save::AsyncSaveDsl,
-};
-pub use self::backend::Backend;
+pub use self::api::modify_async::transaction_async;
+pub use self::api::short::ModelDsl;
 #[cfg(feature = "postgres")]
 pub use self::backend::postgres::xmin::{Xid, Xmin};
 #[cfg(any(feature = "r2d2", feature = "deadpool", feature = "bb8"))]
-pub use self::combiner::{Combiner, inserts::InsertRow, inserts::Inserts};
+pub use self::combiner::{Combiner, inserts::Inserts};
 #[cfg(feature = "async")]
 pub use self::driver::asynchronous::AsyncLockConnection;
 pub use self::driver::blocking::LockConnection;
@@ -110,13 +102,11 @@ pub use self::driver::blocking::LockConnection;
 pub use self::driver::pool::Checkout;
 #[cfg(any(feature = "r2d2", feature = "deadpool", feature = "bb8", feature = "named"))]
 pub use self::driver::pool::Pool;
-pub use self::model::key::{IntoKey, Matching, Target, matching};
-pub use self::model::lock::{Filtered, Lock};
-pub use self::model::number::{Number, Value};
+pub use self::model::Versioned;
+pub use self::model::key::matching;
+pub use self::model::lock::Lock;
 pub use self::model::policy::Policy;
-pub use self::model::values::{Changes, Filter, Model, Values};
-pub use self::model::{Checked, Diff, HasVersion, Versioned};
-pub use self::session::closure_error::TransactionError;
+pub use self::model::values::{Model, VersionedModel};
 pub use self::types::counter::Counter;
 pub use self::types::error::{Error, Rejection};
 #[cfg(feature = "http")]
@@ -128,12 +118,27 @@ pub use self::types::version::{Advance, Version};
 
 /// The derive, and the traits that hold the calls.
 pub mod prelude {
-    #[cfg(feature = "async")]
-    pub use crate::schema::AsyncSchemaDsl;
     pub use crate::schema::SchemaDsl;
+    pub use crate::types::error::OptionalRow;
+    pub use crate::{ModelDsl, Versioned};
+}
+
+/// The traits and types that appear only in the bounds of calls. Generic code names them to pass an argument on.
+pub mod bounds {
+    pub use crate::backend::Backend;
+    #[cfg(any(feature = "r2d2", feature = "deadpool", feature = "bb8"))]
+    pub use crate::combiner::inserts::InsertRow;
+    pub use crate::model::columns::Columns;
+    pub use crate::model::filters::{Filters, HasTenant, NamesTenant, Tables, Tenant};
+    pub use crate::model::key::{IntoKey, Matching, Target};
+    pub use crate::model::number::{Number, Value};
+    pub use crate::model::values::{Changes, Filter, NewRow, Record, Values};
+    pub use crate::model::{Checked, Diff, HasVersion};
     #[cfg(feature = "async")]
-    pub use crate::{AsyncBatchDsl, AsyncGuardDsl, AsyncLockDsl, AsyncModifyDsl, AsyncSaveDsl};
-    pub use crate::{BatchDsl, GuardDsl, LockDsl, ModifyDsl, SaveDsl, Versioned};
+    pub use crate::ops::body::asynchronous::{SendFn, SendRowFn};
+    pub use crate::session::closure_error::TransactionError;
+    #[cfg(feature = "named")]
+    pub use crate::types::fence::Fence;
 }
 
 /// What generated code names. It may change in any release.
@@ -144,14 +149,16 @@ pub mod __private {
     pub use crate::backend::values::InsertsRows;
     pub use crate::backend::{Backend, Detect, Dialect};
     pub use crate::model::base_query::{BaseQuery, Unordered, filters_only};
+    pub use crate::model::filters::HasTenant;
     pub use crate::model::layout::{DataField, KeyColumn, Layout, TableName, VersionColumn};
     pub use crate::model::probe::{Probe, ProbeDefaults, Shown};
-    pub use crate::model::values::{Binds, Clause, Node, Values, absent, store};
+    pub use crate::model::values::{Binds, Clause, NewRow, Node, Values, absent, store, version_in};
     pub use crate::model::{Checked, Compare, Diff, HasVersion, Id, Versioned};
-    pub use crate::sql::bind::{Bind, fits};
+    pub use crate::sql::bind::{Assign, Bind, Equals, fits};
     pub use crate::sql::embed::Embed;
     pub use crate::sql::joined_inserts::join_inserts;
     pub use crate::types::counter::stamp;
     pub use crate::types::settings::{Settings, Strategy};
+    pub use crate::types::tag::Tag;
     pub use crate::types::version::Version;
 }

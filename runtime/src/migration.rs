@@ -270,6 +270,21 @@ pub fn lock_tables(database: Database) -> Scripts {
     }
 }
 
+/// The migration that creates the table of idempotency keys.
+pub fn idempotency_table(database: Database) -> Scripts {
+    let NamedLockSql { name_type: hash, id_type: id, result_type: result, table_options: options, .. } =
+        database.dialect().named_locks();
+    Scripts {
+        name: "diesel_lock_keys".into(),
+        up: format!(
+            "CREATE TABLE diesel_lock_keys (\n    name {hash} NOT NULL PRIMARY KEY,\n    request {hash} NOT NULL,\n    \
+             caller {id} NOT NULL,\n    result {result} NOT NULL,\n    created_at BIGINT NOT NULL\n){options};\n\
+             CREATE INDEX diesel_lock_keys_by_age ON diesel_lock_keys (created_at);\n"
+        ),
+        down: "DROP TABLE diesel_lock_keys;\n".into(),
+    }
+}
+
 fn strings(names: impl IntoIterator<Item: Into<String>>) -> Vec<String> {
     names.into_iter().map(Into::into).collect()
 }

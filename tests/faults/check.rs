@@ -32,6 +32,8 @@ pub enum Violation {
     StaleBase,
     /// A call was given a row that was never stored.
     Misreported,
+    /// A call with an idempotency key was told that its outcome is unknown.
+    Unsettled,
 }
 
 /// Each violation, with the call or row at fault.
@@ -67,7 +69,10 @@ pub fn check(history: &History, stored: &Stored) -> BTreeMap<Violation, Vec<Stri
             }
             Outcome::Settled => require(whole, Violation::Lost, &about),
             Outcome::Failed(_) => require(receipts.is_empty(), Violation::Trace, &about),
-            Outcome::Unknown(_) => {}
+            // A killed client was told nothing.
+            Outcome::Unknown(why) => {
+                require(!call.path.is_keyed() || why == "killed", Violation::Unsettled, &about)
+            }
         }
         require(whole || receipts.is_empty() || partial, Violation::Torn, &about);
         for id in receipts {

@@ -17,7 +17,7 @@ pub const OPENING_BALANCE: i64 = 100;
 table! { accounts { id -> BigInt, balance -> BigInt, stamp -> BigInt, version -> BigInt } }
 table! { receipts (call_id, account) { call_id -> BigInt, account -> BigInt } }
 
-#[derive(Debug, Clone, Queryable, Selectable, Versioned)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize, Queryable, Selectable, Versioned)]
 pub struct Account {
     pub id: i64,
     pub balance: i64,
@@ -56,7 +56,7 @@ pub fn schema(kind: Kind) -> String {
         format!("{trigger} IF {stamped} THEN {receipt}; END IF"),
     );
     let rows: Vec<_> = (0..VAULT.end).map(|id| format!("({id}, {OPENING_BALANCE}, 0, 1)")).collect();
-    let drop = ["accounts", "receipts", "diesel_lock_leases", "diesel_lock_fences"]
+    let drop = ["accounts", "receipts", "diesel_lock_leases", "diesel_lock_fences", "diesel_lock_keys"]
         .map(|table| format!("DROP TABLE IF EXISTS {table};"));
     format!(
         "{} {}
@@ -64,7 +64,7 @@ pub fn schema(kind: Kind) -> String {
         CREATE TABLE receipts (call_id BIGINT, account BIGINT, PRIMARY KEY (call_id, account));
         INSERT INTO accounts VALUES {}; {trigger}",
         drop.concat(),
-        diesel_lock::migration::lock_tables(kind.database()).up,
+        diesel_lock::migration::lock_tables(kind.database()).up + &diesel_lock::migration::idempotency_table(kind.database()).up,
         rows.join(", "),
     )
 }

@@ -22,12 +22,15 @@ pub enum Path {
     GuardedTransfer,
     NestedTransfer,
     FencedTransfer,
+    /// These two have an idempotency key, and leave it to the library to settle an unknown outcome.
+    KeyedTransfer,
+    KeyedCombiner,
     /// Plain Diesel's read, change and write.
     Unguarded,
 }
 
 impl Path {
-    pub const GUARDED: [Self; 13] = [
+    pub const GUARDED: [Self; 15] = [
         Self::Modify,
         Self::ModifyInTransaction,
         Self::Save,
@@ -41,7 +44,13 @@ impl Path {
         Self::GuardedTransfer,
         Self::NestedTransfer,
         Self::FencedTransfer,
+        Self::KeyedTransfer,
+        Self::KeyedCombiner,
     ];
+
+    pub fn is_keyed(self) -> bool {
+        matches!(self, Self::KeyedTransfer | Self::KeyedCombiner)
+    }
 
     /// Whether a call inserts its own receipts, so that repeating it settles an unknown outcome.
     pub fn can_settle(self) -> bool {
@@ -73,8 +82,10 @@ impl Call {
             PartialBatch => (PRODUCTS, BATCH),
             Batch => (BANK, BATCH),
             FencedTransfer => (VAULT, 2),
-            LockedTransfer | GuardedTransfer | NestedTransfer if random.bool() => (hot(BANK), 2),
-            LockedTransfer | GuardedTransfer | NestedTransfer => (BANK, 2),
+            LockedTransfer | GuardedTransfer | NestedTransfer | KeyedTransfer if random.bool() => {
+                (hot(BANK), 2)
+            }
+            LockedTransfer | GuardedTransfer | NestedTransfer | KeyedTransfer => (BANK, 2),
             _ => (hot(PRODUCTS), 1),
         };
         let first = random.i64(rows.start..=rows.end - count);

@@ -23,3 +23,15 @@ fn an_error_comes_back_from_diesels_as_it_was() {
     let unknown = Error::OutcomeUnknown(DieselError::NotFound);
     assert!(matches!(DieselError::from(unknown).into(), Error::OutcomeUnknown(DieselError::NotFound)));
 }
+
+#[test]
+fn a_test_can_build_each_error_and_reach_diesels_inside_it() {
+    let rejected = diesel_lock::Rejection { position: 2, expected: 1.into(), found: Some(5.into()) };
+    assert!(
+        matches!(Error::rejected("t", vec![rejected]), Error::Stale { found, batch, .. } if found == 5 && batch.len() == 1)
+    );
+    let exhausted = Error::RetriesExhausted { attempts: 3, last: Box::new(diesel_lock::testing::conflict()) };
+    assert!(matches!(exhausted.as_diesel(), Some(DieselError::DatabaseError(..))));
+    assert_eq!(Error::not_found("t").as_diesel(), Some(&DieselError::NotFound));
+    assert_eq!(Error::stale("t", 1, 2).as_diesel(), None);
+}

@@ -59,6 +59,22 @@ impl Item {
     }
 }
 
+#[derive(Insertable)]
+#[diesel(table_name = item)]
+pub struct NewItem<'a> {
+    pub id: i64,
+    pub name: &'a str,
+    pub note: Option<&'a str>,
+    pub stock: i32,
+    pub status: &'a str,
+}
+
+impl NewItem<'_> {
+    pub fn new(id: i64) -> Self {
+        Self { id, name: "fresh", note: None, stock: 1, status: "new" }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Queryable, Selectable, Insertable, Versioned)]
 #[diesel(table_name = orders)]
 #[lock(pessimistic)]

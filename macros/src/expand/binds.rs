@@ -37,8 +37,10 @@ pub fn binds(model: &Model) -> TokenStream {
         })
         .collect();
     let base_query = model.base_query().map(|query| binder.base_query(&query));
+    let tenant = model.tenants().next().map(|field| binder.tenant(field));
     let body = quote! {
         #base_query
+        #tenant
         fn key_value(__id: &Self::Id, __index: ::core::primitive::usize) -> __lock::Node<'_, __DB> {
             match __index { #(#key_arms)* _ => __lock::absent() }
         }
@@ -51,8 +53,11 @@ pub fn binds(model: &Model) -> TokenStream {
     };
     if is_generic(model) {
         let (id, versions) = (super::tuple(keys.iter().map(|key| stored_type(key))), model.versions());
+        let tenant = super::tuple(model.tenants().map(|field| &field.syntax.ty));
         let versions = versions.iter().map(|version| &version.syntax.ty);
-        binder.bounds.push(quote!(Self: __lock::Versioned<Id = #id> #(, #versions: __lock::Version)*));
+        binder.bounds.push(
+            quote!(Self: __lock::Versioned<Id = #id, Tenant = #tenant> #(, #versions: __lock::Version)*),
+        );
     }
     implement_for_backends(model, &binder.bounds, body)
 }
@@ -70,6 +75,17 @@ impl Binder<'_> {
             quote!(let _: #table::table = #query; __lock::absent())
         };
         quote!(fn base_query() -> __lock::Node<'static, __DB> { #body })
+    }
+
+    fn tenant(&mut self, field: &Field) -> TokenStream {
+        let (column, ty, value) =
+            (column(self.model, field), stored_type(field), stored(field, quote!(__tenant)));
+        self.bounds.push(quote!(#ty: __lock::Equals<#column, __DB>));
+        quote! {
+            fn tenant_condition(__tenant: Self::Tenant) -> __lock::Clause<'static, __DB> {
+                __lock::Equals::<#column, __DB>::condition(#value)
+            }
+        }
     }
 
     fn data(&mut self, field: &Field) -> TokenStream {
@@ -125,6 +141,46 @@ impl Binder<'_> {
             quote_spanned!(span=> __lock::fits::<#column, _>(#value))
         };
         quote!(__lock::Bind::<#column, __DB>::bind(#value))
+    }
+}
+
+/// The impl that adds the first versions to the values of an insert. Its bounds are checked only by such a call.
+pub fn new_row(model: &Model) -> TokenStream {
+    let (name, table) = (&model.input.ident, model.table());
+    let (mut bounds, mut types, mut values) = (Vec::new(), Vec::new(), Vec::new());
+    for (slot, version) in
+        model.versions().into_iter().enumerate().filter(|(_, it)| !it.diesel.skip_insertion)
+    {
+        let (column, field_type, ty) = (column(model, version), &version.syntax.ty, stored_type(version));
+        let value = stored(version, quote!(__lock::version_in::<#field_type>(__versions, #slot)?));
+        let parameter = quote::format_ident!("__Version{slot}");
+        bounds.push(quote!(for<'__later> #field_type: __lock::Version));
+        bounds.push(
+            quote!(for<'__later> #ty: __lock::Assign<#column, Assignment = #parameter>, #parameter: 'static),
+        );
+        values.push(quote!(__lock::Assign::<#column>::assign(#value)));
+        types.push(parameter);
+    }
+    let mut generics = model.input.generics.clone();
+    generics.params.extend(types.iter().map(|ty| -> syn::GenericParam { syn::parse_quote!(#ty) }));
+    generics.params.extend([syn::parse_quote!(__V), syn::parse_quote!(__DB)] as [syn::GenericParam; 2]);
+    let (generics, ..) = generics.split_for_impl();
+    let (_, arguments, own_bounds) = model.input.generics.split_for_impl();
+    let own_bounds = own_bounds.iter().flat_map(|clause| &clause.predicates);
+    // Pairs in pairs stay within Diesel's limit on the length of a tuple.
+    let ty = types.iter().fold(quote!(__V), |rest, ty| quote!((#rest, #ty)));
+    let value = values.iter().fold(quote!(__values), |rest, value| quote!((#rest, #value)));
+    quote! {
+        #[automatically_derived]
+        impl #generics __lock::NewRow<__V, __DB> for #name #arguments
+        where #(#own_bounds,)* #(#bounds,)* #ty: __lock::Values<#table::table, __DB>
+        {
+            fn insert<'__a>(__values: __V, __versions: &__lock::Tag) -> ::core::option::Option<__lock::Clause<'__a, __DB>>
+            where __V: '__a
+            {
+                ::core::option::Option::Some(__lock::Values::<#table::table, __DB>::insert(#value))
+            }
+        }
     }
 }
 

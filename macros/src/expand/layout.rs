@@ -52,6 +52,10 @@ pub fn layout(model: &Model) -> TokenStream {
         }
     });
     let counters = model.counters().into_iter().map(name);
+    let tenant = match model.tenants().next().map(name) {
+        Some(name) => quote!(::core::option::Option::Some(#name)),
+        None => quote!(::core::option::Option::None),
+    };
     // An embedded struct may hide a `skip_update` field of its own.
     let computed = model.fields.iter().any(|Field { diesel, .. }| {
         diesel.skip_update.is_some() || diesel.select_expression.is_some() || diesel.embed.is_some()
@@ -66,6 +70,7 @@ pub fn layout(model: &Model) -> TokenStream {
             versions: &[#(#version_columns),*],
             data: &[#(#data),*],
             counters: &[#(#counters),*],
+            tenant: #tenant,
             computed: #computed,
             has_base_query: #has_base_query,
             fold_triggers: &[#(#fold_triggers),*],

@@ -42,7 +42,9 @@ fn impls(model: &Model) -> TokenStream {
     });
     let checked =
         (has_version.is_some() || compares).then(|| implement(model, quote!(Checked), &[], quote!()));
-    quote!(#versioned #binds #diff #has_version #checked)
+    let has_tenant = model.tenants().next().map(|_| implement(model, quote!(HasTenant), &[], quote!()));
+    let new_row = binds::new_row(model);
+    quote!(#versioned #binds #new_row #diff #has_version #checked #has_tenant)
 }
 
 /// Impls that stand beside an error, so that each use of the model does not add another.
@@ -56,6 +58,7 @@ fn stubs(model: &Model) -> TokenStream {
     let body = quote! {
         type Table = ();
         type Key = #key;
+        type Tenant = ();
         type Id = ();
         const LAYOUT: &'static __lock::Layout = &__lock::Layout::INVALID;
         fn id_of(_: &Self) {}
@@ -107,8 +110,19 @@ fn versioned(model: &Model) -> TokenStream {
         }
     });
 
+    let tenant = model.tenants().next().map(|field| (&field.syntax.ty, &field.member));
+    let tenant_type = tenant.map_or(quote!(()), |(ty, _)| quote!(#ty));
+    let tenant_fn = tenant.map(|(_, member)| {
+        quote! {
+            fn tenant_of(__row: &Self) -> ::core::option::Option<&Self::Tenant> {
+                ::core::option::Option::Some(&__row.#member)
+            }
+        }
+    });
+
     let mut bounds = Vec::new();
     if is_generic(model) {
+        bounds.push(quote!(#tenant_type: __lock::Id));
         let key_types = keys.iter().map(|key| &key.syntax.ty);
         let version_types = versions.iter().map(|version| &version.syntax.ty);
         bounds.push(quote!(#id: __lock::Id #(, #key_types: ::core::clone::Clone)* #(, #version_types: __lock::Version)*));
@@ -117,6 +131,7 @@ fn versioned(model: &Model) -> TokenStream {
     let body = quote! {
         type Table = #table::table;
         type Key = #key;
+        type Tenant = #tenant_type;
         type Id = #id;
         const LAYOUT: &'static __lock::Layout = &#layout;
         #compare
@@ -124,6 +139,7 @@ fn versioned(model: &Model) -> TokenStream {
         fn id_from(__key: Self::Key) -> Self::Id { #id_from }
         #version_fns
         #counter_fn
+        #tenant_fn
         #field_fns
     };
     implement(model, quote!(Versioned), &bounds, body)

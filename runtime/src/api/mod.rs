@@ -1,21 +1,22 @@
-//! The public calls. Each is declared once, and the macros here make its blocking form and its async twin.
+//! The public calls. Each is declared once, and the macros here make its blocking form, its async twin, and the short
+//! forms of both.
 
-/// Runs an operation of [`crate::ops`] on a connection.
+/// Runs an operation of [`crate::ops`] on a connection. `$options` are a chain's, or just settings.
 macro_rules! run {
-    (blocking, $name:expr, $table:expr, $conn:ident, $settings:expr, $op:path $(, $arg:ident = $value:expr)*) => {{
+    (blocking, $name:expr, $table:expr, $conn:ident, $options:expr, $op:path $(, $arg:ident = $value:expr)*) => {{
         $(#[allow(clippy::redundant_locals)] let $arg = $value;)*
         let driver = $crate::driver::blocking::Blocking($conn);
-        let mut session = $crate::session::Session::new(driver, $table, $settings);
+        let mut session = $crate::session::Session::new(driver, $table, $options);
         let table = session.table;
         let call = std::pin::pin!($op(&mut session $(, $arg)*));
         futures_lite::future::block_on($crate::types::observe::call($name, table, call))
     }};
-    (asynchronous, $name:expr, $table:expr, $conn:ident, $settings:expr, $op:path $(, $arg:ident = $value:expr)*) => {{
-        let (table, settings) = ($table, $settings);
+    (asynchronous, $name:expr, $table:expr, $conn:ident, $options:expr, $op:path $(, $arg:ident = $value:expr)*) => {{
+        let table = $table;
         async move {
             $(#[allow(clippy::redundant_locals)] let $arg = $value;)*
             let driver = $crate::driver::asynchronous::Async::new($conn);
-            let mut session = $crate::session::Session::new(driver, table, settings);
+            let mut session = $crate::session::Session::new(driver, table, $options);
             let result = $crate::types::observe::call($name, table, std::pin::pin!($op(&mut session $(, $arg)*))).await;
             session.finish();
             result
@@ -35,7 +36,7 @@ macro_rules! calls {
             $($params)*
         ) -> Result<$output, $crate::types::error::Error>
         where
-            $model: $crate::model::values::Model<C::Backend>,
+            $model: $crate::model::values::Record<C::Backend>,
             $($bounds)*
         {
             run!(blocking, stringify!($name), <$model>::LAYOUT.name(), $($run)*)
@@ -46,40 +47,18 @@ macro_rules! calls {
         $vis:vis fn $name:ident / $twin:ident [$($generics:tt)*] ($($params:tt)*) -> $output:ty
         where [$($bounds:tt)*] { $($run:tt)* }
     )*) => {$(
-        #[doc = concat!("The async twin of `", stringify!($name), "`.\n")]
-        $(#[$doc])*
+        #[doc = concat!("The async twin of `", stringify!($name), "`.")]
         #[cfg(feature = "async")]
         $vis fn $twin<C: $crate::driver::asynchronous::AsyncLockConnection, $($generics)*>(
             $($params)*
         ) -> impl Future<Output = Result<$output, $crate::types::error::Error>> + Send
         where
-            $model: $crate::model::values::Model<C::Backend> + Send + Sync,
+            $model: $crate::model::values::Record<C::Backend> + Send + Sync,
             $($bounds)*
         {
             run!(asynchronous, stringify!($name), <$model>::LAYOUT.name(), $($run)*)
         }
     )*};
-}
-
-/// Declares a trait of calls for every model, and the trait of their async twins.
-macro_rules! traits {
-    ($(#[$doc:meta])* pub trait $name:ident / $twin:ident { $($calls:tt)* }) => {
-        $(#[$doc])*
-        pub trait $name: $crate::model::Versioned {
-            calls!(blocking, Self, $($calls)*);
-        }
-
-        impl<M: $crate::model::Versioned> $name for M {}
-
-        #[doc = concat!("The async twins of [`", stringify!($name), "`].")]
-        #[cfg(feature = "async")]
-        pub trait $twin: $crate::model::Versioned {
-            calls!(asynchronous, Self, $($calls)*);
-        }
-
-        #[cfg(feature = "async")]
-        impl<M: $crate::model::Versioned> $twin for M {}
-    };
 }
 
 /// Declares methods together with their async twins.
@@ -90,10 +69,72 @@ macro_rules! methods {
     };
 }
 
-pub(crate) mod batch;
-pub(crate) mod guard;
-pub(crate) mod lock;
+/// Declares calls as the ends of a `Policy<M, S, T>`. One that is `on` a row takes it after the connection.
+macro_rules! chained {
+    ($(
+        $(#[$doc:meta])*
+        fn $name:ident / $twin:ident [$($generics:tt)*] $(on $row:ident [$($borrow:tt)?])?
+        ($($param:ident: $type:ty),* $(,)?) -> $output:ty
+        where [$($bounds:tt)*] { $($run:tt)* }
+    )*) => {
+        methods! { M, $(
+            $(#[$doc])*
+            pub fn $name / $twin [$($generics)*] (self, conn: &mut C, $($row: $($borrow)? M,)? $($param: $type),*) -> $output
+            where [S: $crate::model::filters::Filters<C::Backend>, T: $crate::model::filters::NamesTenant<M::Tenant>, $($bounds)*]
+            { conn, self.into_options(), $($run)* }
+        )*}
+    };
+}
+
+/// Declares the short forms of the calls that `chained` declares. One that is `on` a row is a method of that row.
+macro_rules! short {
+    ($(
+        $(#[$doc:meta])*
+        fn $name:ident / $twin:ident [$($generics:tt)*] $(on $row:ident [$($borrow:tt)?])?
+        ($($param:ident: $type:ty),* $(,)?) -> $output:ty
+        where [$($bounds:tt)*] { $($run:tt)* }
+    )*) => {$(
+        #[doc = concat!("The short form of [`Policy::", stringify!($name), "`].")]
+        fn $name<C: LockConnection, $($generics)*>(
+            $($($borrow)? self,)? conn: &mut C, $($param: $type),*
+        ) -> Result<$output, Error>
+        where
+            Self: Record<C::Backend>,
+            (): NamesTenant<Self::Tenant>,
+            $($bounds)*
+        {
+            $(let $row = self;)?
+            Self::policy().$name(conn, $($row,)? $($param),*)
+        }
+
+        #[doc = concat!("The short form of [`Policy::", stringify!($twin), "`].")]
+        #[cfg(feature = "async")]
+        fn $twin<C: AsyncLockConnection, $($generics)*>(
+            $($($borrow)? self,)? conn: &mut C, $($param: $type),*
+        ) -> impl Future<Output = Result<$output, Error>> + Send
+        where
+            Self: Record<C::Backend> + Send + Sync,
+            (): NamesTenant<Self::Tenant>,
+            $($bounds)*
+        {
+            $(let $row = self;)?
+            Self::policy().$twin(conn, $($row,)? $($param),*)
+        }
+    )*};
+}
+
+// Each of the first modules has a macro that lists its calls, from which `short` makes their short forms.
+#[macro_use]
+mod save;
+#[macro_use]
+mod insert;
+#[macro_use]
+mod guard;
+#[macro_use]
+mod batch;
+#[macro_use]
+mod lock;
 pub(crate) mod modify;
 #[cfg(feature = "async")]
 pub(crate) mod modify_async;
-pub(crate) mod save;
+pub(crate) mod short;

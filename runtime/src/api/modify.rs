@@ -2,65 +2,14 @@
 
 use crate::driver::blocking::LockConnection;
 use crate::model::Versioned;
+use crate::model::filters::{Filters, NamesTenant};
 use crate::model::key::Target;
 use crate::model::policy::Policy;
-use crate::model::values::Model;
+use crate::model::values::Record;
 use crate::ops::body::{Edit, Work};
 use crate::ops::{modify, transaction};
 use crate::session::closure_error::TransactionError;
 use crate::types::error::Error;
-
-/// Load, change and save a row, and go again after a conflict.
-///
-/// The row is named by its key or by [`matching`](crate::matching) a filter. The closure runs once for each
-/// attempt, on a fresh copy, and must leave the key and the versions alone. [`Versioned::policy`] overrides the
-/// model's strategy and retry settings for one call.
-pub trait ModifyDsl: Versioned {
-    /// Changes a row and returns it as stored.
-    ///
-    /// It writes the fields that the closure changed, and those whose type is not `PartialEq`. If there are none and
-    /// no transaction is open, it writes nothing and the row keeps its version.
-    fn modify<C: LockConnection, By>(
-        conn: &mut C,
-        row: impl Target<Self, C::Backend, By>,
-        change: impl FnMut(&mut Self),
-    ) -> Result<Self, Error>
-    where
-        Self: Model<C::Backend>,
-    {
-        Self::policy().modify(conn, row, change)
-    }
-
-    /// As `modify`, where the closure may refuse with an error of its own. A refusal is not retried.
-    fn try_modify<C: LockConnection, By, E: From<Error>>(
-        conn: &mut C,
-        row: impl Target<Self, C::Backend, By>,
-        change: impl FnMut(&mut Self) -> Result<(), E>,
-    ) -> Result<Self, E>
-    where
-        Self: Model<C::Backend>,
-    {
-        Self::policy().try_modify(conn, row, change)
-    }
-
-    /// As `try_modify`, with the closure's own statements in one transaction with the save. A deadlock or a stale
-    /// version that they meet is retried too. The version advances even if no field has changed.
-    ///
-    /// What those statements write to the row itself stands. If they change a field that is also changed in the
-    /// struct, the call fails with [`Error::WrittenTwice`].
-    fn modify_in_transaction<C: LockConnection, By, T, E: TransactionError<Kind>, Kind>(
-        conn: &mut C,
-        row: impl Target<Self, C::Backend, By>,
-        work: impl Fn(&mut C, &mut Self) -> Result<T, E>,
-    ) -> Result<(Self, T), E>
-    where
-        Self: Model<C::Backend>,
-    {
-        Self::policy().modify_in_transaction(conn, row, work)
-    }
-}
-
-impl<M: Versioned> ModifyDsl for M {}
 
 /// Runs a closure in a transaction, and again after a stale version, a deadlock, a serialization failure or
 /// SQLite's busy error.
@@ -70,35 +19,38 @@ impl<M: Versioned> ModifyDsl for M {}
 /// closure must not commit by itself, which on MySQL and MariaDB includes running DDL.
 ///
 /// The closure is `Fn`, so that it cannot keep a row from an attempt that was undone. Return what you need from it.
-pub fn transaction<C: LockConnection, T, E: TransactionError<Kind>, Kind>(
+pub fn transaction<C: LockConnection, R, E: From<Error> + TransactionError<Kind>, Kind>(
     conn: &mut C,
-    work: impl Fn(&mut C) -> Result<T, E>,
-) -> Result<T, E> {
+    work: impl Fn(&mut C) -> Result<R, E>,
+) -> Result<R, E> {
     Policy::new().transaction(conn, work)
 }
 
-impl Policy {
+/// # Transactions
+impl<S> Policy<(), S> {
     /// [`transaction`] with these settings.
-    pub fn transaction<C: LockConnection, T, E: TransactionError<Kind>, Kind>(
+    pub fn transaction<C: LockConnection, R, E: From<Error> + TransactionError<Kind>, Kind>(
         self,
         conn: &mut C,
-        work: impl Fn(&mut C) -> Result<T, E>,
-    ) -> Result<T, E> {
-        run!(
-            blocking,
-            "transaction",
-            "",
-            conn,
-            self.settings,
-            transaction::run,
-            precondition = &(),
-            body = Work::<_, Kind, false>::new(work)
-        )
+        work: impl Fn(&mut C) -> Result<R, E>,
+    ) -> Result<R, E>
+    where
+        S: Filters<C::Backend>,
+    {
+        let (options, work) = (self.into_transaction_options(), Work::<_, Kind, false>::new(work));
+        run!(blocking, "transaction", "", conn, options, transaction::run, work = work)
     }
 }
 
-impl<M: Versioned> Policy<M> {
-    /// [`ModifyDsl::modify`] with these settings.
+/// # Loading, changing and saving
+///
+/// The row is named by its key or by [`matching`](crate::matching) a filter. The closure runs once for each attempt, on a
+/// fresh copy, and must leave the key and the versions alone.
+impl<M: Versioned, S, T> Policy<M, S, T> {
+    /// Changes a row and returns it as stored.
+    ///
+    /// It writes the fields that the closure changed, and those whose type is not `PartialEq`. If there are none and
+    /// no transaction is open, it writes nothing and the row keeps its version.
     pub fn modify<C: LockConnection, By>(
         self,
         conn: &mut C,
@@ -106,12 +58,14 @@ impl<M: Versioned> Policy<M> {
         change: impl FnMut(&mut M),
     ) -> Result<M, Error>
     where
-        M: Model<C::Backend>,
+        M: Record<C::Backend>,
+        S: Filters<C::Backend>,
+        T: NamesTenant<M::Tenant>,
     {
         self.try_modify(conn, row, infallible(change))
     }
 
-    /// [`ModifyDsl::try_modify`] with these settings.
+    /// As `modify`, where the closure may refuse with an error of its own. A refusal is not retried.
     pub fn try_modify<C: LockConnection, By, E: From<Error>>(
         self,
         conn: &mut C,
@@ -119,41 +73,33 @@ impl<M: Versioned> Policy<M> {
         change: impl FnMut(&mut M) -> Result<(), E>,
     ) -> Result<M, E>
     where
-        M: Model<C::Backend>,
+        M: Record<C::Backend>,
+        S: Filters<C::Backend>,
+        T: NamesTenant<M::Tenant>,
     {
-        run!(
-            blocking,
-            "modify",
-            M::LAYOUT.name(),
-            conn,
-            self.settings,
-            modify::edit,
-            row = row.locate(),
-            body = Edit(change)
-        )
+        let (table, options, body) = (M::LAYOUT.name(), self.into_options(), Edit(change));
+        run!(blocking, "modify", table, conn, options, modify::edit, row = row.locate(), body = body)
     }
 
-    /// [`ModifyDsl::modify_in_transaction`] with these settings.
-    pub fn modify_in_transaction<C: LockConnection, By, T, E: TransactionError<Kind>, Kind>(
+    /// As `try_modify`, with the closure's own statements in one transaction with the save. A deadlock or a stale
+    /// version that they meet is retried too. The version advances even if no field has changed.
+    ///
+    /// What those statements write to the row itself stands. If they change a field that is also changed in the
+    /// struct, the call fails with [`Error::WrittenTwice`].
+    pub fn modify_in_transaction<C: LockConnection, By, R, E: From<Error> + TransactionError<Kind>, Kind>(
         self,
         conn: &mut C,
         row: impl Target<M, C::Backend, By>,
-        work: impl Fn(&mut C, &mut M) -> Result<T, E>,
-    ) -> Result<(M, T), E>
+        work: impl Fn(&mut C, &mut M) -> Result<R, E>,
+    ) -> Result<(M, R), E>
     where
-        M: Model<C::Backend>,
+        M: Record<C::Backend>,
+        S: Filters<C::Backend>,
+        T: NamesTenant<M::Tenant>,
     {
-        let (table, work) = (M::LAYOUT.name(), Work::<_, Kind, true>::new(work));
-        run!(
-            blocking,
-            "modify_in_transaction",
-            table,
-            conn,
-            self.settings,
-            modify::modify,
-            row = row.locate(),
-            body = work
-        )
+        let (name, table, options) = ("modify_in_transaction", M::LAYOUT.name(), self.into_options());
+        let body = Work::<_, Kind, true>::new(work);
+        run!(blocking, name, table, conn, options, modify::modify, row = row.locate(), body = body)
     }
 }
 

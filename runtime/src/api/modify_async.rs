@@ -1,106 +1,57 @@
 //! The async twins of the retry wrappers.
 
-use crate::ops::body::asynchronous::{SendFn, SendRowFn};
-
 use super::modify::infallible;
 use crate::driver::asynchronous::AsyncLockConnection;
 use crate::model::Versioned;
+use crate::model::filters::{Filters, NamesTenant};
 use crate::model::key::Target;
 use crate::model::policy::Policy;
-use crate::model::values::Model;
+use crate::model::values::Record;
+use crate::ops::body::asynchronous::{SendFn, SendRowFn};
 use crate::ops::body::{Edit, Work};
 use crate::ops::{modify, transaction};
 use crate::session::closure_error::TransactionError;
 use crate::types::error::Error;
 
-/// The async twins of [`ModifyDsl`](crate::ModifyDsl).
-pub trait AsyncModifyDsl: Versioned + Send + Sync {
-    /// The async twin of [`modify`](crate::ModifyDsl::modify).
-    fn modify_async<C: AsyncLockConnection, By>(
-        conn: &mut C,
-        row: impl Target<Self, C::Backend, By>,
-        change: impl FnMut(&mut Self) + Send,
-    ) -> impl Future<Output = Result<Self, Error>> + Send
-    where
-        Self: Model<C::Backend>,
-    {
-        Self::policy().modify_async(conn, row, change)
-    }
-
-    /// The async twin of [`try_modify`](crate::ModifyDsl::try_modify).
-    fn try_modify_async<C: AsyncLockConnection, By, E: From<Error> + Send>(
-        conn: &mut C,
-        row: impl Target<Self, C::Backend, By>,
-        change: impl FnMut(&mut Self) -> Result<(), E> + Send,
-    ) -> impl Future<Output = Result<Self, E>> + Send
-    where
-        Self: Model<C::Backend>,
-    {
-        Self::policy().try_modify_async(conn, row, change)
-    }
-
-    /// The async twin of [`modify_in_transaction`](crate::ModifyDsl::modify_in_transaction). The closure is cloned
-    /// for each attempt.
-    fn modify_in_transaction_async<
-        C: AsyncLockConnection,
-        By,
-        F,
-        T: Send,
-        E: TransactionError<Kind> + Send,
-        Kind,
-    >(
-        conn: &mut C,
-        row: impl Target<Self, C::Backend, By>,
-        work: F,
-    ) -> impl Future<Output = Result<(Self, T), E>> + Send
-    where
-        Self: Model<C::Backend>,
-        F: Clone + Send,
-        for<'r> F: AsyncFnOnce(&'r mut C, &'r mut Self) -> Result<T, E>
-            + SendRowFn<&'r mut C, &'r mut Self, Result<T, E>>,
-    {
-        Self::policy().modify_in_transaction_async(conn, row, work)
-    }
-}
-
-impl<M: Versioned + Send + Sync> AsyncModifyDsl for M {}
-
 /// The async twin of [`transaction`](crate::transaction). The closure is cloned for each attempt.
-pub fn transaction_async<C: AsyncLockConnection, F, T: Send, E: TransactionError<Kind> + Send, Kind>(
+pub fn transaction_async<C: AsyncLockConnection, F, R: Send, E, Kind>(
     conn: &mut C,
     work: F,
-) -> impl Future<Output = Result<T, E>> + Send
+) -> impl Future<Output = Result<R, E>> + Send
 where
-    for<'r> F: AsyncFnOnce(&'r mut C) -> Result<T, E> + SendFn<&'r mut C, Result<T, E>> + Clone + Send,
+    for<'r> F: AsyncFnOnce(&'r mut C) -> Result<R, E> + SendFn<&'r mut C, Result<R, E>> + Clone + Send,
+    E: From<Error> + TransactionError<Kind> + Send,
 {
     Policy::new().transaction_async(conn, work)
 }
 
-impl Policy {
+impl<S> Policy<(), S> {
     /// [`transaction_async`] with these settings.
-    pub fn transaction_async<C: AsyncLockConnection, F, T: Send, E: TransactionError<Kind> + Send, Kind>(
+    pub fn transaction_async<C: AsyncLockConnection, F, R: Send, E, Kind>(
         self,
         conn: &mut C,
         work: F,
-    ) -> impl Future<Output = Result<T, E>> + Send
+    ) -> impl Future<Output = Result<R, E>> + Send
     where
-        for<'r> F: AsyncFnOnce(&'r mut C) -> Result<T, E> + SendFn<&'r mut C, Result<T, E>> + Clone + Send,
+        S: Filters<C::Backend>,
+        for<'r> F: AsyncFnOnce(&'r mut C) -> Result<R, E> + SendFn<&'r mut C, Result<R, E>> + Clone + Send,
+        E: From<Error> + TransactionError<Kind> + Send,
     {
+        let work = Work::<_, Kind, false>::new(work);
         run!(
             asynchronous,
             "transaction",
             "",
             conn,
-            self.settings,
+            self.into_transaction_options(),
             transaction::run,
-            precondition = &(),
-            body = Work::<_, Kind, false>::new(work)
+            work = work
         )
     }
 }
 
-impl<M: Versioned + Send + Sync> Policy<M> {
-    /// [`AsyncModifyDsl::modify_async`] with these settings.
+impl<M: Versioned + Send + Sync, S, T> Policy<M, S, T> {
+    /// The async twin of [`modify`](Self::modify).
     pub fn modify_async<C: AsyncLockConnection, By>(
         self,
         conn: &mut C,
@@ -108,12 +59,14 @@ impl<M: Versioned + Send + Sync> Policy<M> {
         change: impl FnMut(&mut M) + Send,
     ) -> impl Future<Output = Result<M, Error>> + Send
     where
-        M: Model<C::Backend>,
+        M: Record<C::Backend>,
+        S: Filters<C::Backend>,
+        T: NamesTenant<M::Tenant>,
     {
         self.try_modify_async(conn, row, infallible(change))
     }
 
-    /// [`AsyncModifyDsl::try_modify_async`] with these settings.
+    /// The async twin of [`try_modify`](Self::try_modify).
     pub fn try_modify_async<C: AsyncLockConnection, By, E: From<Error> + Send>(
         self,
         conn: &mut C,
@@ -121,50 +74,50 @@ impl<M: Versioned + Send + Sync> Policy<M> {
         change: impl FnMut(&mut M) -> Result<(), E> + Send,
     ) -> impl Future<Output = Result<M, E>> + Send
     where
-        M: Model<C::Backend>,
+        M: Record<C::Backend>,
+        S: Filters<C::Backend>,
+        T: NamesTenant<M::Tenant>,
     {
+        let (table, body) = (M::LAYOUT.name(), Edit(change));
         run!(
             asynchronous,
             "modify",
-            M::LAYOUT.name(),
+            table,
             conn,
-            self.settings,
+            self.into_options(),
             modify::edit,
             row = row.locate(),
-            body = Edit(change)
+            body = body
         )
     }
 
-    /// [`AsyncModifyDsl::modify_in_transaction_async`] with these settings.
-    pub fn modify_in_transaction_async<
-        C: AsyncLockConnection,
-        By,
-        F,
-        T: Send,
-        E: TransactionError<Kind> + Send,
-        Kind,
-    >(
+    /// The async twin of [`modify_in_transaction`](Self::modify_in_transaction). The closure is cloned for each attempt.
+    pub fn modify_in_transaction_async<C: AsyncLockConnection, By, F, R: Send, E, Kind>(
         self,
         conn: &mut C,
         row: impl Target<M, C::Backend, By>,
         work: F,
-    ) -> impl Future<Output = Result<(M, T), E>> + Send
+    ) -> impl Future<Output = Result<(M, R), E>> + Send
     where
-        M: Model<C::Backend>,
+        M: Record<C::Backend>,
+        S: Filters<C::Backend>,
+        T: NamesTenant<M::Tenant>,
         F: Clone + Send,
         for<'r> F:
-            AsyncFnOnce(&'r mut C, &'r mut M) -> Result<T, E> + SendRowFn<&'r mut C, &'r mut M, Result<T, E>>,
+            AsyncFnOnce(&'r mut C, &'r mut M) -> Result<R, E> + SendRowFn<&'r mut C, &'r mut M, Result<R, E>>,
+        E: From<Error> + TransactionError<Kind> + Send,
     {
-        let (table, work) = (M::LAYOUT.name(), Work::<_, Kind, true>::new(work));
+        let (name, table) = ("modify_in_transaction", M::LAYOUT.name());
+        let body = Work::<_, Kind, true>::new(work);
         run!(
             asynchronous,
-            "modify_in_transaction",
+            name,
             table,
             conn,
-            self.settings,
+            self.into_options(),
             modify::modify,
             row = row.locate(),
-            body = work
+            body = body
         )
     }
 }

@@ -90,6 +90,8 @@ pub struct CatalogRules {
     pub has_decimals: bool,
     /// Whether a column can have `ON UPDATE`, which an assignment of its old value holds back.
     pub has_on_update: bool,
+    /// Where row policies can read settings of the connection, the statements about those.
+    pub row_settings: Option<RowSettings>,
     /// Whether a write can report no row although it has matched one, because it has changed nothing.
     pub may_count_only_changes: bool,
     /// Whether a trigger that only inserts rows can still write its own, through the triggers of those rows.
@@ -147,6 +149,14 @@ impl Column {
             refuses_overflow: is.contains("strict"),
         }
     }
+}
+
+pub struct RowSettings {
+    /// Gives a row if a policy of the table, or of one behind the view, applies to us and may read a setting.
+    pub are_read: &'static str,
+    /// Each changes the setting `{name}` until the transaction ends. The first gives it a `{value}`.
+    pub set: &'static str,
+    pub reset: &'static str,
 }
 
 pub struct Index {

@@ -8,6 +8,8 @@ pub struct NamedLockSql {
     pub name_type: &'static str,
     pub id_type: &'static str,
     pub table_options: &'static str,
+    /// The type of the result under an idempotency key, which holds 4,096 bytes of any UTF-8.
+    pub result_type: &'static str,
     /// Milliseconds since 1970. It must not depend on the session's time zone, or stand still during a transaction.
     pub now: &'static str,
     /// Takes a lease of `{number}` milliseconds if it is free or ours.

@@ -4,11 +4,12 @@ use std::marker::PhantomData;
 use std::time::{Duration, Instant};
 
 use super::round::Stop;
+use crate::backend::executor::Executor;
 use crate::driver::Driver;
 use crate::model::Versioned;
 use crate::model::layout::TableName;
 use crate::model::probe::Shown;
-use crate::model::values::Model;
+use crate::model::values::Record;
 use crate::schema::folding::inserts::InsertRules;
 use crate::schema::folding::unfoldable::Unfoldable;
 use crate::schema::folding::{Barrier, Rules, Separation};
@@ -33,6 +34,8 @@ pub(super) struct CachedRules<M: Versioned> {
     next_pause: u32,
     /// Whether the server has written a list in an order of its own since the last commit.
     saw_reordering: bool,
+    /// Whether the table's row policies may read a setting, and when that was asked.
+    needs_settings: Option<(bool, Instant)>,
     model: PhantomData<fn() -> M>,
 }
 
@@ -47,15 +50,16 @@ impl<M: Versioned> CachedRules<M> {
             pause: None,
             next_pause: 1,
             saw_reordering: false,
+            needs_settings: None,
             model: PhantomData,
         }
     }
 
     /// Reads the catalog again if it is time. A lone call on an idle worker is quicker without it, unless it is
     /// `needed`.
-    pub async fn refresh<D: Driver>(&mut self, session: &mut Session<D>, needed: bool) -> Result<(), Stop>
+    pub async fn refresh<D: Driver>(&mut self, session: &mut Session<'_, D>, needed: bool) -> Result<(), Stop>
     where
-        M: Model<D::Backend>,
+        M: Record<D::Backend>,
     {
         if self.read_at.is_some_and(|at| at.elapsed() < LIFETIME) {
             return Ok(());
@@ -74,9 +78,21 @@ impl<M: Versioned> CachedRules<M> {
         Ok(())
     }
 
+    /// Whether a call would see other rows on the worker's connection than on its caller's.
+    pub async fn needs_settings<D: Driver>(&mut self, session: &mut Session<'_, D>) -> Result<bool, Stop> {
+        let sql = session.dialect().catalog().row_settings.as_ref();
+        let Some(sql) = sql.filter(|_| session.facts().has_policies) else { return Ok(false) };
+        if let Some((answer, _)) = self.needs_settings.filter(|(_, at)| at.elapsed() < LIFETIME) {
+            return Ok(answer);
+        }
+        let (start, table) = (Instant::now(), (M::LAYOUT.table)());
+        let answer = !session.executor().strings(sql.are_read, table).get().await?.is_empty();
+        Ok(self.needs_settings.insert((answer, start)).0)
+    }
+
     pub async fn insert_rules<D: Driver>(
         &mut self,
-        session: &mut Session<D>,
+        session: &mut Session<'_, D>,
         table: TableName<'static>,
     ) -> Result<&InsertRules, Stop> {
         let index = self.inserts.iter().position(|(known, _)| *known == table).unwrap_or(self.inserts.len());

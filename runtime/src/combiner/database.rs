@@ -14,7 +14,7 @@ use crate::backend::locks::Timeouts;
 use crate::driver::Driver;
 use crate::driver::pool::Pool;
 use crate::model::Versioned;
-use crate::model::values::Model;
+use crate::model::values::Record;
 use crate::session::frame::Scope;
 use crate::session::retry::Retry;
 use crate::session::{Session, retried};
@@ -35,7 +35,7 @@ pub(super) struct Database<M: Versioned, P: Pool> {
 }
 
 struct Lease<D: Driver> {
-    session: Session<D>,
+    session: Session<'static, D>,
     since: Instant,
     /// Where timeouts are per connection: the one that is set, and the statement that puts the old one back.
     limit: Option<(Duration, String)>,
@@ -72,8 +72,8 @@ impl<M: Versioned, P: Pool> Database<M, P> {
 }
 
 /// Commits a round, and runs it again for as long as it fails only because we assumed too much.
-async fn commit_round<M: Model<D::Backend, Id: Ord> + Clone, D: Driver>(
-    session: &mut Session<D>,
+async fn commit_round<M: Record<D::Backend, Id: Ord> + Clone, D: Driver>(
+    session: &mut Session<'static, D>,
     cache: &mut CachedRules<M>,
     jobs: &mut [Job<M, D::Backend>],
     outcomes: &mut Vec<Outcome<M>>,
@@ -96,7 +96,7 @@ async fn commit_round<M: Model<D::Backend, Id: Ord> + Clone, D: Driver>(
     }
 }
 
-impl<M: Model<P::Backend, Id: Ord> + Clone + Send + Sync, P: Pool> Store<M, P::Backend> for Database<M, P> {
+impl<M: Record<P::Backend, Id: Ord> + Clone + Send + Sync, P: Pool> Store<M, P::Backend> for Database<M, P> {
     async fn commit(
         &mut self,
         jobs: &mut [Job<M, P::Backend>],
@@ -110,7 +110,7 @@ impl<M: Model<P::Backend, Id: Ord> + Clone + Send + Sync, P: Pool> Store<M, P::B
             Timeouts::Polled => Some(jobs[oldest].time_left()),
             Timeouts::PerTransaction | Timeouts::PerConnection => waiting.queue_time(),
         };
-        session.retry = Retry::new(Settings { lock_timeout, ..M::LAYOUT.settings });
+        session.retry = Retry::new(Settings { lock_timeout, ..jobs[oldest].settings });
         observe::combiner_batch(session.table, jobs.len());
         let outcome = AssertUnwindSafe(commit_round(session, &mut self.cache, jobs, outcomes, waiting))
             .catch_unwind()

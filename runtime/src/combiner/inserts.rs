@@ -14,6 +14,8 @@ use crate::model::values::Clause;
 /// They are inserted before that change is written, as if the closure had inserted them itself.
 pub struct Inserts<DB> {
     groups: Vec<Box<dyn Group<DB>>>,
+    /// What to record under the call's idempotency key.
+    pub(super) result: Option<String>,
 }
 
 /// An owned row that can be inserted into the table `T` together with others of its type.
@@ -66,7 +68,7 @@ impl<DB: 'static> Inserts<DB> {
     }
 
     pub(super) fn new() -> Self {
-        Self { groups: Vec::new() }
+        Self { groups: Vec::new(), result: None }
     }
 
     /// The number of rows, until they are merged.

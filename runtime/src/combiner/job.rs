@@ -5,15 +5,20 @@ use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::time::{Duration, Instant};
 
-use diesel::result::DatabaseErrorKind;
+use diesel::result::{DatabaseErrorKind, Error as DieselError};
 use futures_channel::oneshot;
 
 use super::inserts::Inserts;
 use super::queue::Queue;
+use crate::backend::Backend;
 use crate::model::Versioned;
+use crate::model::filters::{Conditions, Options};
+use crate::ops::once::{Claim, Receipt};
 use crate::session::retry::DEFAULT_LOCK_WAIT;
+use crate::sql::scope::RowScope;
 use crate::types::error::Error;
 use crate::types::mark::database_error;
+use crate::types::settings::Settings;
 
 thread_local! {
     static ON_WORKER: Cell<bool> = const { Cell::new(false) };
@@ -32,9 +37,9 @@ fn on_worker<T>(code: impl FnOnce() -> T) -> std::thread::Result<T> {
     outcome
 }
 
-/// How long a call on the model `M` may wait for a lock or for a connection.
-pub(super) fn wait_limit<M: Versioned>() -> Duration {
-    M::LAYOUT.settings.lock_timeout.unwrap_or(DEFAULT_LOCK_WAIT)
+/// How long a call with these settings may wait for a lock or for a connection.
+pub(super) fn wait_limit(settings: &Settings) -> Duration {
+    settings.lock_timeout.unwrap_or(DEFAULT_LOCK_WAIT)
 }
 
 /// When a call writes its row.
@@ -55,18 +60,71 @@ pub(super) enum Obstacle {
     Write,
 }
 
+/// What a caller has asked for, beside its closure.
+pub(super) struct Request<M: Versioned, DB> {
+    pub id: M::Id,
+    pub writes: Writes,
+    pub options: Options<'static, DB>,
+    pub tenant: Option<M::Tenant>,
+    pub row_settings: Vec<(String, String)>,
+    pub claim: Option<Claim>,
+}
+
 pub(super) struct Job<M: Versioned, DB> {
     pub id: M::Id,
     pub writes: Writes,
+    pub settings: Settings,
+    /// The settings of the connection under which it must run.
+    pub row_settings: Vec<(String, String)>,
+    /// Its filters and tenant, until the database must evaluate them and they become its `scope`.
+    conditions: Option<Conditions<'static, DB>>,
+    scope: Option<RowScope<'static, DB>>,
+    /// Its tenant, if it has no other filter.
+    lone_tenant: Option<M::Tenant>,
+    pub claim: Option<Claim>,
+    /// What its key will hold if the round commits.
+    pub receipt: Option<Receipt>,
+    /// While it is not known whether an earlier round has stored its key: the error of that commit, and its time.
+    pub doubt: Option<(DieselError, Instant)>,
     pub arrived: Instant,
     pub obstacle: Option<Obstacle>,
     pub call: Box<dyn Call<M, DB>>,
 }
 
+impl<M: Versioned, DB: Backend> Job<M, DB> {
+    pub fn scope(&mut self, backend: &DB) -> Option<&mut RowScope<'static, DB>> {
+        if let Some(conditions) = self.conditions.take() {
+            self.scope = Some(RowScope::new(backend, M::LAYOUT, conditions));
+        }
+        self.scope.as_mut()
+    }
+}
+
 impl<M: Versioned, DB> Job<M, DB> {
+    pub fn is_scoped(&self) -> bool {
+        self.conditions.is_some() || self.scope.is_some()
+    }
+
+    /// Whether the row is in its scope, as far as that is certain without the database.
+    pub fn has_only_the_tenant_of(&self, row: &M) -> bool {
+        self.lone_tenant.is_some() && self.lone_tenant.as_ref() == M::tenant_of(row)
+    }
+
     /// How much longer it may wait.
     pub fn time_left(&self) -> Duration {
-        wait_limit::<M>().saturating_sub(self.arrived.elapsed())
+        match &self.doubt {
+            Some((_, since)) => self.settings.deadline.saturating_sub(since.elapsed()),
+            None => wait_limit(&self.settings).saturating_sub(self.arrived.elapsed()),
+        }
+    }
+
+    /// Whether its outcome is unknown, and there is still time to find it out.
+    pub fn can_settle(&self) -> bool {
+        self.doubt.is_some() && !self.time_left().is_zero()
+    }
+
+    pub fn blocked_by(self, obstacle: Obstacle) -> Self {
+        Self { obstacle: Some(obstacle), ..self }
     }
 
     pub fn has_blocked_write(&self) -> bool {
@@ -74,6 +132,11 @@ impl<M: Versioned, DB> Job<M, DB> {
     }
 
     pub fn answer(self, answer: Answer<M>) {
+        let answer = match (answer, self.receipt, self.doubt) {
+            (Answer::Failed(_), _, Some((source, _))) => Answer::Failed(Error::OutcomeUnknown(source)),
+            (Answer::Saved(_), Some(receipt), _) => Answer::Recorded(receipt),
+            (answer, ..) => answer,
+        };
         // This drops what the closure has captured, which must not take the worker with it.
         drop(on_worker(|| self.call.answer(answer)));
     }
@@ -81,6 +144,8 @@ impl<M: Versioned, DB> Job<M, DB> {
 
 pub(super) enum Answer<M> {
     Saved(M),
+    /// The call's idempotency key holds this.
+    Recorded(Receipt),
     /// The closure's last run refused or panicked.
     Refused,
     Failed(Error),
@@ -95,12 +160,26 @@ pub(super) trait Call<M, DB>: Send {
     fn answer(self: Box<Self>, answer: Answer<M>);
 }
 
+/// What a caller gets whose call has not failed.
+pub(super) enum Success<M> {
+    Row(M),
+    #[cfg_attr(not(feature = "idempotency"), allow(dead_code))]
+    Receipt(Receipt),
+}
+
+impl<M> Success<M> {
+    pub fn into_row(self) -> Result<M, Error> {
+        let Self::Row(row) = self else { return Err(Error::refusal()) };
+        Ok(row)
+    }
+}
+
 type Caught<T, E> = std::thread::Result<Result<T, E>>;
 
 struct Caller<F, M, E> {
     change: F,
     last: Caught<(), E>,
-    reply: oneshot::Sender<Caught<Result<M, Error>, E>>,
+    reply: oneshot::Sender<Caught<Result<Success<M>, Error>, E>>,
 }
 
 impl<F, M: Send, DB, E: Send> Call<M, DB> for Caller<F, M, E>
@@ -118,7 +197,8 @@ where
 
     fn answer(self: Box<Self>, answer: Answer<M>) {
         drop(self.reply.send(match answer {
-            Answer::Saved(row) => Ok(Ok(Ok(row))),
+            Answer::Saved(row) => Ok(Ok(Ok(Success::Row(row)))),
+            Answer::Recorded(receipt) => Ok(Ok(Ok(Success::Receipt(receipt)))),
             Answer::Refused => self.last.map(|last| last.map(|()| Err(Error::refusal()))),
             Answer::Failed(error) => Ok(Ok(Err(error))),
             Answer::Panicked(panic) => Err(panic),
@@ -129,10 +209,9 @@ where
 /// Hands a closure to the worker and waits for its outcome. Its panic is resumed here.
 pub(super) async fn submit<M: Versioned + Send, DB, E: From<Error> + Send + 'static>(
     queue: &Queue<Job<M, DB>>,
-    id: M::Id,
-    writes: Writes,
+    Request { id, writes, options, tenant, row_settings, claim }: Request<M, DB>,
     change: impl FnMut(&mut M, &mut Inserts<DB>) -> Result<(), E> + Send + 'static,
-) -> Result<M, E> {
+) -> Result<Success<M>, E> {
     if is_on_worker() {
         return Err(Error::Invalid(
             "a combiner's closure cannot call a combiner, whose worker may be its own",
@@ -141,7 +220,22 @@ pub(super) async fn submit<M: Versioned + Send, DB, E: From<Error> + Send + 'sta
     }
     let (reply, outcome) = oneshot::channel();
     let call = Box::new(Caller { change, last: Ok(Ok(())), reply });
-    let is_accepted = queue.push(Job { id, writes, arrived: Instant::now(), obstacle: None, call }).await;
+    let job = Job {
+        id,
+        writes,
+        settings: options.settings,
+        row_settings,
+        lone_tenant: tenant.filter(|_| options.conditions.count() == 1),
+        conditions: Some(options.conditions).filter(|conditions| conditions.count() > 0),
+        scope: None,
+        claim,
+        receipt: None,
+        doubt: None,
+        arrived: Instant::now(),
+        obstacle: None,
+        call,
+    };
+    let is_accepted = queue.push(job).await;
     if !is_accepted {
         return Err(Error::Closed.into());
     }

@@ -19,7 +19,7 @@ use crate::types::error::Error;
 
 /// Takes those locks for an INSERT of one row, and waits for each of them no longer than `wait`.
 pub(super) async fn lock_ahead<D: Driver>(
-    session: &mut Session<D>,
+    session: &mut Session<'_, D>,
     insert: &mut Clause<'_, D::Backend>,
     lookups: &[Lookup],
     wait: Option<Duration>,

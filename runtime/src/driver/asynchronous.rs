@@ -84,6 +84,10 @@ impl<H: DerefMut<Target: AsyncLockConnection> + Send> Driver for Async<H> {
         status_of(&mut *self.conn)
     }
 
+    fn is_in_test_transaction(&mut self) -> bool {
+        !<H::Target as AsyncConnection>::TransactionManager::is_broken_transaction_manager(&mut self.conn)
+    }
+
     fn script<'a>(&'a mut self, sql: &'a str) -> Reply<'a, QueryResult<()>> {
         Reply::Pending(match self.deferred.take() {
             Some(first) => {

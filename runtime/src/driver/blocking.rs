@@ -52,6 +52,11 @@ impl<H: DerefMut<Target: LockConnection> + Send> Driver for Blocking<H> {
         <H::Target as Connection>::TransactionManager::transaction_manager_status_mut(&mut self.0)
     }
 
+    fn is_in_test_transaction(&mut self) -> bool {
+        // Any other open transaction makes a connection count as broken.
+        !<H::Target as Connection>::TransactionManager::is_broken_transaction_manager(&mut self.0)
+    }
+
     fn script<'a>(&'a mut self, sql: &'a str) -> Reply<'a, QueryResult<()>> {
         Reply::Ready(self.0.batch_execute(sql))
     }

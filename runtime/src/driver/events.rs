@@ -42,6 +42,19 @@ pub(crate) fn send<DB: Backend>(
     });
 }
 
+/// Diesel's record of a test's transaction, which only `begin_test_transaction` can make.
+#[cfg(feature = "testing")]
+pub(crate) fn test_transaction<DB: Backend>() -> QueryResult<TransactionManagerStatus> {
+    let instrumentation = &mut None::<Box<dyn Instrumentation>>;
+    let conn = &mut Silent::<DB> {
+        manager: AnsiTransactionManager::default(),
+        instrumentation,
+        backend: PhantomData,
+    };
+    conn.begin_test_transaction()?;
+    Ok(std::mem::take(AnsiTransactionManager::transaction_manager_status_mut(conn)))
+}
+
 /// Tells Diesel how many transactions and savepoints are open, unless it takes the connection for broken.
 pub(crate) fn set_depth(status: &mut TransactionManagerStatus, depth: u32) {
     let TransactionManagerStatus::Valid(status) = status else { return };

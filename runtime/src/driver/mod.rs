@@ -37,6 +37,9 @@ pub trait Driver: Send {
     /// Diesel's record of the open transaction.
     fn status(&mut self) -> &mut TransactionManagerStatus;
 
+    /// Whether the open transaction is one that Diesel knows to be a test's.
+    fn is_in_test_transaction(&mut self) -> bool;
+
     /// Sends statements as text.
     fn script<'a>(&'a mut self, sql: &'a str) -> Reply<'a, QueryResult<()>>;
 

@@ -36,7 +36,9 @@ pub trait Pool: Clone + Send + Sync + 'static {
 
 #[cfg(any(feature = "r2d2", feature = "deadpool", feature = "bb8"))]
 #[derive(Debug, thiserror::Error)]
-#[error("every connection of the pool stayed in use; do not hold one while you call a combiner")]
+#[error(
+    "every connection of the pool stayed in use; do not hold one while you make a call that takes another"
+)]
 pub(crate) struct Exhausted;
 
 #[cfg(feature = "r2d2")]

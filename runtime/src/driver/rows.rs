@@ -9,7 +9,7 @@ use diesel::row::{Field, Row};
 
 use super::Driver;
 use crate::backend::Backend;
-use crate::model::values::{Loader, Model};
+use crate::model::values::{Loader, Record};
 use crate::sql::Sql;
 use crate::types::hash;
 use crate::types::reply::Rows;
@@ -129,7 +129,7 @@ impl<M: FromSqlRow<ST, DB> + 'static, ST: 'static, S: RowMapper<M>, DB: Backend>
 }
 
 /// Runs a query for the selection of the model `M`, which Diesel's cache knows as `Q`.
-pub(crate) fn fetch<'a, M: Model<D::Backend>, D: Driver, Q: QueryId + 'static, S: RowMapper<M>>(
+pub(crate) fn fetch<'a, M: Record<D::Backend>, D: Driver, Q: QueryId + 'static, S: RowMapper<M>>(
     driver: &'a mut D,
     sql: Sql<'a, D::Backend>,
     mapper: S,

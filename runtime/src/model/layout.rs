@@ -16,6 +16,8 @@ pub struct Layout {
     /// The fields that a whole-row save writes.
     pub data: &'static [DataField],
     pub counters: &'static [&'static str],
+    /// The column of the `#[tenant]` field.
+    pub tenant: Option<&'static str>,
     /// Whether the database may give some field another value than the struct holds.
     pub computed: bool,
     /// Whether the model has a `base_query` that hides rows.
@@ -85,12 +87,16 @@ impl DataField {
         self.column.unwrap_or(self.field)
     }
 
-    /// The type, or that inside an `Option`. It is told by name, because we depend on no decimal crate; a name that
+    /// The name of the type, or of that inside an `Option`.
+    pub(crate) fn inner_type(&self) -> &'static str {
+        let name = (self.type_name)();
+        name.strip_prefix("core::option::Option<").and_then(|rest| rest.strip_suffix('>')).unwrap_or(name)
+    }
+
+    /// That type. It is told by name, because we depend on no decimal crate; a name that
     /// is not recognised only costs speed.
     pub(crate) fn field_type(&self) -> FieldType {
-        let name = (self.type_name)();
-        let inner = name.strip_prefix("core::option::Option<").and_then(|rest| rest.strip_suffix('>'));
-        match inner.unwrap_or(name) {
+        match self.inner_type() {
             _ if self.converted => FieldType::Other,
             "i8" | "i16" | "i32" | "i64" | "u8" | "u16" | "u32" | "u64" => FieldType::Integer,
             "bool" => FieldType::Bool,
@@ -123,6 +129,7 @@ impl Layout {
         versions: &[],
         data: &[],
         counters: &[],
+        tenant: None,
         computed: false,
         has_base_query: false,
         fold_triggers: &[],

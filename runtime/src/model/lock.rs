@@ -1,12 +1,13 @@
 //! The options of a locking read.
 
-use std::marker::PhantomData;
 use std::time::Duration;
 
-use diesel::expression::AppearsOnTable;
+use diesel::sql_types::BoolOrNullableBool;
+use diesel::{AppearsOnTable, JoinTo};
 
 use super::Versioned;
-use crate::types::settings::Settings;
+use super::filters::{Filtered, Tables};
+use super::policy::{Join, Policy};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum LockMode {
@@ -20,37 +21,37 @@ pub enum LockMode {
 pub(crate) struct Locking {
     pub mode: LockMode,
     pub skip_locked: bool,
-    /// Whether it keeps to the model's `base_query`.
+    /// Whether it keeps to the model's `base_query` and the call's scope.
     pub is_scoped: bool,
 }
 
 impl Locking {
     pub const EXCLUSIVE: Self = Self { mode: LockMode::Exclusive, skip_locked: false, is_scoped: true };
+    pub const SHARED: Self = Self { mode: LockMode::Shared, ..Self::EXCLUSIVE };
     /// The lock that an UPDATE takes. The database strengthens it by itself if a unique column then changes.
     pub const FOR_WRITE: Self = Self { mode: LockMode::NoKey, skip_locked: false, is_scoped: true };
 }
 
-/// A locking read of the model `M`, started by [`Versioned::lock`]. By default it is exclusive and waits.
+/// A locking read of the model `M`, started by [`Versioned::lock`] or [`Policy::lock`]. By default it is exclusive and
+/// waits.
 ///
 /// A mode that a backend lacks becomes a stronger one. On SQLite every mode is the database's write lock.
 #[derive(Debug)]
-#[must_use = "a lock is taken by `find`, `find_all` or `load`"]
-pub struct Lock<M, Rows = ()> {
-    pub(crate) settings: Settings,
+#[must_use = "a lock is taken by `find`, `find_all`, `first` or `load`"]
+pub struct Lock<M, S = (), T = (), O = ()> {
+    pub(crate) policy: Policy<M, S, T>,
     pub(crate) locking: Locking,
-    pub(crate) rows: Rows,
-    model: PhantomData<fn() -> M>,
-}
-
-/// The rows of a [`Lock`] that has a filter.
-#[derive(Debug)]
-pub struct Filtered<F, O> {
-    pub(crate) filter: F,
     pub(crate) order: Option<O>,
     pub(crate) limit: Option<u32>,
 }
 
-impl<M, Rows> Lock<M, Rows> {
+impl<M, S, T> Lock<M, S, T> {
+    pub(super) fn new(policy: Policy<M, S, T>) -> Self {
+        Self { policy, locking: Locking::EXCLUSIVE, order: None, limit: None }
+    }
+}
+
+impl<M: Versioned, S, T, O> Lock<M, S, T, O> {
     /// Lets others read-lock the rows too, but not change them.
     pub fn shared(mut self) -> Self {
         self.locking.mode = LockMode::Shared;
@@ -77,37 +78,44 @@ impl<M, Rows> Lock<M, Rows> {
     /// Fails with [`Error::LockUnavailable`](crate::Error::LockUnavailable) after waiting this long, rounded up to a
     /// millisecond. The transaction stays usable.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.settings.lock_timeout = Some(timeout);
+        self.policy.settings.lock_timeout = Some(timeout);
         self
     }
 
-    fn of<Other>(self, rows: impl FnOnce(Rows) -> Other) -> Lock<M, Other> {
-        Lock { settings: self.settings, locking: self.locking, rows: rows(self.rows), model: PhantomData }
-    }
-}
-
-impl<M: Versioned> Lock<M> {
-    pub(crate) fn new() -> Self {
-        Self { settings: M::LAYOUT.settings, locking: Locking::EXCLUSIVE, rows: (), model: PhantomData }
-    }
-
-    /// Chooses rows by a Diesel condition, in key order unless `order` says otherwise.
+    /// Chooses rows by a Diesel condition, as [`Policy::filter`] does.
     ///
-    /// InnoDB locks every row that it scans, so give the condition and the order an index.
-    pub fn filter<F: AppearsOnTable<M::Table>>(self, filter: F) -> Lock<M, Filtered<F, ()>> {
-        self.of(|()| Filtered { filter, order: None, limit: None })
-    }
-}
-
-impl<M: Versioned, F, O> Lock<M, Filtered<F, O>> {
-    /// Sets the order in which rows are locked and returned.
-    pub fn order<By: AppearsOnTable<M::Table>>(self, order: By) -> Lock<M, Filtered<F, By>> {
-        self.of(|rows| Filtered { filter: rows.filter, order: Some(order), limit: rows.limit })
+    /// InnoDB locks every row that it scans, so give the conditions and the order an index.
+    pub fn filter<F>(self, filter: F) -> Lock<M, Filtered<S, F>, T, O>
+    where
+        S: Tables<M::Table>,
+        F: AppearsOnTable<S::Source, SqlType: BoolOrNullableBool>,
+    {
+        self.map(|policy| policy.filter(filter))
     }
 
-    /// Locks at most this many rows.
+    /// Chooses rows through another table, as [`Policy::inner_join`] does. Only the model's rows are locked.
+    pub fn inner_join<Other>(self, other: Other) -> Lock<M, Join<M, S, Other>, T, O>
+    where
+        M::Table: JoinTo<Other>,
+        Join<M, S, Other>: Tables<M::Table>,
+        <M::Table as JoinTo<Other>>::OnClause:
+            AppearsOnTable<<Join<M, S, Other> as Tables<M::Table>>::Source>,
+    {
+        self.map(|policy| policy.inner_join(other))
+    }
+
+    /// Sets the order in which `load` and `first` lock and return rows. By default it is that of the key.
+    pub fn order<By: AppearsOnTable<M::Table>>(self, order: By) -> Lock<M, S, T, By> {
+        Lock { policy: self.policy, locking: self.locking, order: Some(order), limit: self.limit }
+    }
+
+    /// Makes `load` lock at most this many rows.
     pub fn limit(mut self, limit: u32) -> Self {
-        self.rows.limit = Some(limit);
+        self.limit = Some(limit);
         self
+    }
+
+    fn map<Next>(self, next: impl FnOnce(Policy<M, S, T>) -> Policy<M, Next, T>) -> Lock<M, Next, T, O> {
+        Lock { policy: next(self.policy), locking: self.locking, order: self.order, limit: self.limit }
     }
 }

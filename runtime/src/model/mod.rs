@@ -4,6 +4,7 @@
 pub(crate) mod base_query;
 #[allow(missing_docs, reason = "public only for generated code")]
 pub(crate) mod columns;
+pub(crate) mod filters;
 pub(crate) mod key;
 #[allow(missing_docs, reason = "public only for generated code")]
 pub(crate) mod layout;
@@ -18,28 +19,48 @@ pub(crate) mod values;
 
 use std::hash::Hash;
 
+use self::filters::{HasTenant, Tenant};
+use self::key::IntoKey;
 use self::layout::Layout;
 use self::lock::Lock;
 use self::policy::Policy;
 use self::probe::Shown;
 use crate::types::tag::Tag;
 
-/// A struct that is one row of a table. Derive it; the calls are in the traits of the [`prelude`](crate::prelude).
+/// A struct that is one row of a table. Derive it; its calls are those of [`Policy`].
 #[diagnostic::on_unimplemented(note = "add `#[derive(Versioned)]` to `{Self}`")]
 pub trait Versioned: Sized + 'static {
     /// The table, as `table!` declares it.
     type Table;
     /// The type of the key field, or a tuple of them in the order of `primary_key`.
     type Key;
+    /// The type of the `#[tenant]` field, or `()` if there is none.
+    type Tenant: Id;
 
-    /// Starts a locking read with options: shared, without waiting, by a filter or for many keys.
-    fn lock() -> Lock<Self> {
-        Lock::new()
-    }
-
-    /// The model's strategy and retry settings, to override them for one call.
+    /// Starts a chain from the model's own settings, to change them or to limit a call by filters.
     fn policy() -> Policy<Self> {
         Policy::from_settings(Self::LAYOUT.settings)
+    }
+
+    /// The short form of [`Policy::for_tenant`].
+    fn for_tenant(tenant: impl IntoKey<Self::Tenant>) -> Policy<Self, (), Tenant<Self::Tenant>>
+    where
+        Self: HasTenant,
+    {
+        Self::policy().for_tenant(tenant)
+    }
+
+    /// The short form of [`Policy::all_tenants`].
+    fn all_tenants() -> Policy<Self, (), Tenant<Self::Tenant>>
+    where
+        Self: HasTenant,
+    {
+        Self::policy().all_tenants()
+    }
+
+    /// The short form of [`Policy::lock`].
+    fn lock() -> Lock<Self> {
+        Self::policy().lock()
     }
 
     /// All versions of this copy, to hand to a client and check later with `patch` or `delete_version`.
@@ -58,6 +79,14 @@ pub trait Versioned: Sized + 'static {
     fn id_of(row: &Self) -> Self::Id;
     #[doc(hidden)]
     fn id_from(key: Self::Key) -> Self::Id;
+    #[doc(hidden)]
+    fn tenant_of(_row: &Self) -> Option<&Self::Tenant> {
+        None
+    }
+    #[doc(hidden)]
+    fn show_key(_id: &Self::Id, _index: usize) -> Shown<'_> {
+        Shown::Unknown
+    }
     #[doc(hidden)]
     fn version_of(_row: &Self, _slot: usize) -> i128 {
         0
@@ -83,8 +112,8 @@ pub trait Versioned: Sized + 'static {
 
 /// What the runtime needs of a key.
 #[diagnostic::on_unimplemented(
-    message = "`{Self}` cannot be the key of a versioned model",
-    note = "a key is `Clone + Eq + Hash + Send + Sync`"
+    message = "`{Self}` cannot be the key or the tenant of a versioned model",
+    note = "that must be `Clone + Eq + Hash + Send + Sync`"
 )]
 pub trait Id: Clone + Eq + Hash + Send + Sync + 'static {}
 

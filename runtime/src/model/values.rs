@@ -8,8 +8,9 @@ use diesel::result::Error as DieselError;
 use diesel::sql_types::BoolOrNullableBool;
 use diesel::{Insertable, QueryResult, Table};
 
-use super::Versioned;
+use super::{Diff, HasVersion, Versioned};
 use crate::types::error::Error;
+use crate::types::tag::Tag;
 
 /// A piece of Diesel's syntax tree that lives as long as one statement.
 pub type Node<'a, DB> = Box<dyn QueryFragment<DB> + 'a>;
@@ -33,19 +34,23 @@ pub trait Binds<DB: Backend>: Versioned {
         absent()
     }
 
+    fn tenant_condition(_tenant: Self::Tenant) -> Clause<'static, DB> {
+        Box::new(Invalid("the model has no tenant"))
+    }
+
     /// The WHERE clause of the model's `base_query`, with its condition in parentheses.
     fn base_query() -> Node<'static, DB> {
         absent()
     }
 }
 
-/// A model that can be read and written on the backend `DB`: the one bound that generic code needs.
+/// A model that can be read and written on the backend `DB`, whether or not it has a tenant.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a versioned model for `{DB}`",
     note = "derive `Queryable`, `Selectable` and `Versioned`; `#[diesel(check_for_backend({DB}))]` points out a \
             field of the wrong type"
 )]
-pub trait Model<DB: Backend>: Binds<DB> {
+pub trait Record<DB: Backend>: Binds<DB> {
     #[doc(hidden)]
     fn selection() -> Node<'static, DB>;
 
@@ -53,7 +58,7 @@ pub trait Model<DB: Backend>: Binds<DB> {
     fn load_with<L: Loader<Self, DB>>(loader: L) -> L::Output;
 }
 
-impl<M, DB, ST> Model<DB> for M
+impl<M, DB, ST> Record<DB> for M
 where
     DB: Backend + QueryMetadata<ST>,
     M: Binds<DB> + Selectable<DB> + FromSqlRow<ST, DB>,
@@ -67,6 +72,24 @@ where
     fn load_with<L: Loader<M, DB>>(loader: L) -> L::Output {
         loader.load::<ST>()
     }
+}
+
+/// The bound for generic code that reads, locks or modifies any model on the backend `DB`. For a model with a
+/// `#[tenant]`, name that field's type as `Tenant`.
+#[diagnostic::on_unimplemented(message = "`{Self}` is not a versioned model for `{DB}`")]
+pub trait Model<DB: Backend, Tenant = ()>: Record<DB, Tenant = Tenant> {}
+
+impl<M: Record<DB>, DB: Backend> Model<DB, M::Tenant> for M {}
+
+/// The one bound for generic code that makes any call, blocking or async, on a [`Model`] with a version.
+pub trait VersionedModel<DB: Backend, Tenant = ()>:
+    Model<DB, Tenant, Id: Ord> + HasVersion + Diff + Send + Sync
+{
+}
+
+impl<M: Record<DB, Id: Ord> + HasVersion + Diff + Send + Sync, DB: Backend> VersionedModel<DB, M::Tenant>
+    for M
+{
 }
 
 /// A query that needs the SQL type of a model's rows. Passing the type in spares callers a bound for it.
@@ -145,4 +168,21 @@ where
     {
         Box::new(diesel::insert_into(T::default()).values(self))
     }
+}
+
+/// A model whose rows can be inserted from the values `V`, to which their first versions are added.
+#[diagnostic::on_unimplemented(
+    message = "a row of `{Self}` cannot be inserted from `{V}`",
+    note = "derive `Insertable` for the model's table, and pass one row; `insert_all_new` takes many"
+)]
+pub trait NewRow<V, DB> {
+    #[doc(hidden)]
+    fn insert<'a>(values: V, versions: &Tag) -> Option<Clause<'a, DB>>
+    where
+        V: 'a;
+}
+
+/// The version in one slot of a tag, as its field holds it.
+pub fn version_in<V: crate::types::version::Version>(tag: &Tag, slot: usize) -> Option<V> {
+    V::from_number(tag.get(slot)?)
 }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use super::acquire::Hold;
 use super::background;
 use crate::driver::blocking::LockConnection;
+use crate::model::policy::Policy;
 use crate::ops::body::Work;
 #[cfg(feature = "async")]
 use crate::ops::body::asynchronous::SendFn;
 use crate::ops::transaction;
 use crate::session::closure_error::TransactionError;
 use crate::types::error::Error;
-use crate::types::settings::Settings;
 
 /// Holds a named lock, whose lease is renewed in the background until this is dropped.
 ///
@@ -25,6 +25,7 @@ impl Guard {
     /// with [`Error::LockLost`] before `work` runs. A later holder waits until the transaction ends,
     /// or on another node of a Galera cluster aborts it.
     ///
+    /// It is the short form of `Policy::new().fenced_by(&guard).transaction(..)`, where an isolation level can be set.
     /// `conn` must lead to the database that the [`Locks`](super::Locks) were made with. In all else this is
     /// [`transaction`](crate::transaction): it runs `work` again after a deadlock or a stale version. So `work`
     /// cannot keep anything from an attempt that was undone:
@@ -34,13 +35,14 @@ impl Guard {
     ///     let _ = guard.transaction(conn, |_| Ok::<_, diesel_lock::Error>(version += 1));
     /// }
     /// ```
-    pub fn transaction<C: LockConnection, T, E: TransactionError<Kind>, Kind>(
+    pub fn transaction<C: LockConnection, T, E: From<Error> + TransactionError<Kind>, Kind>(
         &self,
         conn: &mut C,
         work: impl Fn(&mut C) -> Result<T, E>,
     ) -> Result<T, E> {
-        let (guard, work) = (self, Work::<_, Kind, false>::new(work));
-        run!(blocking, FENCED, "", conn, Settings::DEFAULT, transaction::run, guard = guard, work = work)
+        let (options, work) =
+            (Policy::new().fenced_by(self).into_transaction_options(), Work::<_, Kind, false>::new(work));
+        run!(blocking, FENCED, "", conn, options, transaction::run, work = work)
     }
 
     /// The async twin of [`transaction`](Self::transaction). The closure is cloned for each attempt.
@@ -49,7 +51,7 @@ impl Guard {
         C: crate::driver::asynchronous::AsyncLockConnection,
         F,
         T: Send,
-        E: TransactionError<Kind> + Send,
+        E: From<Error> + TransactionError<Kind> + Send,
         Kind,
     >(
         &self,
@@ -59,8 +61,9 @@ impl Guard {
     where
         for<'r> F: AsyncFnOnce(&'r mut C) -> Result<T, E> + SendFn<&'r mut C, Result<T, E>> + Clone + Send,
     {
-        let (guard, work) = (self, Work::<_, Kind, false>::new(work));
-        run!(asynchronous, FENCED, "", conn, Settings::DEFAULT, transaction::run, guard = guard, work = work)
+        let (options, work) =
+            (Policy::new().fenced_by(self).into_transaction_options(), Work::<_, Kind, false>::new(work));
+        run!(asynchronous, FENCED, "", conn, options, transaction::run, work = work)
     }
 
     /// Whether someone else may have the lock by now: the store has said so, or has confirmed no renewal in time.

@@ -4,11 +4,13 @@
 //! from writing late, so writes go through [`Guard::transaction`], which the database refuses once a later holder
 //! has begun. A [`Store`] decides who holds a name; the default is a [`Table`] in the same database.
 //!
-//! If the work fits into one transaction, [`lock_for_transaction`] needs no lease at all.
+//! If the work fits into one transaction, [`lock_for_transaction`] needs no lease at all. An [`EditLock`] outlives
+//! a request, and [`claim_period`] lets a job run at most once in each period.
 
 mod acquire;
 mod background;
 mod database;
+mod edit;
 mod guard;
 mod lease;
 mod locks;
@@ -21,8 +23,10 @@ mod timer;
 pub use self::database::prune::prune;
 pub use self::database::scoped::lock_for_transaction;
 pub use self::database::table::Table;
+pub use self::database::timed::claim_period;
 #[cfg(feature = "async")]
-pub use self::database::{prune::prune_async, scoped::lock_for_transaction_async};
+pub use self::database::{prune::prune_async, scoped::lock_for_transaction_async, timed::claim_period_async};
+pub use self::edit::{EditLock, Holder};
 pub use self::guard::Guard;
 pub use self::locks::Locks;
 pub use self::name::MAX_NAME_BYTES;

@@ -9,11 +9,15 @@ use crate::types::error::Error;
 /// The longest name of a lock, in bytes of UTF-8.
 pub const MAX_NAME_BYTES: usize = 255;
 
-/// Percent-encodes all but the characters that mean nothing to any store.
 pub(super) fn key(name: &str) -> Result<String, Error> {
     if name.is_empty() || name.len() > MAX_NAME_BYTES {
         return Err(Error::Invalid("the name of a lock must have from 1 to 255 bytes"));
     }
+    Ok(encode(name))
+}
+
+/// Percent-encodes all but the characters that mean nothing to any store.
+pub(super) fn encode(name: &str) -> String {
     let mut key = String::with_capacity(name.len());
     for byte in name.bytes() {
         if byte.is_ascii_alphanumeric() || b"-_:".contains(&byte) {
@@ -22,7 +26,16 @@ pub(super) fn key(name: &str) -> Result<String, Error> {
             let _ = write!(key, "%{byte:02X}");
         }
     }
-    Ok(key)
+    key
+}
+
+pub(super) fn decode(key: &str) -> String {
+    let mut parts = key.split('%');
+    let mut bytes = Vec::from(parts.next().unwrap_or_default());
+    for (code, rest) in parts.filter_map(|part| part.split_at_checked(2)) {
+        bytes.extend(u8::from_str_radix(code, 16).into_iter().chain(rest.bytes()));
+    }
+    String::from_utf8_lossy(&bytes).into()
 }
 
 /// For stores whose keys are too short for a name.
@@ -54,6 +67,7 @@ mod tests {
             let name: String = (0..random.usize(1..5)).filter_map(|_| random.choice(alphabet)).collect();
             let key = key(&name).unwrap();
             assert!(key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_:%".contains(&byte)));
+            assert_eq!(decode(&key), name);
             assert_eq!(*names.entry(key).or_insert_with(|| name.clone()), name);
         }
     }

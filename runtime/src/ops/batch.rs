@@ -15,19 +15,20 @@ use crate::driver::Driver;
 use crate::model::Versioned;
 use crate::model::lock::Locking;
 use crate::model::protected::check_counters;
-use crate::model::values::Model;
+use crate::model::values::Record;
 use crate::session::frame::Scope;
 use crate::session::{Session, retried, scoped};
 use crate::sql::ByText;
 use crate::sql::list::{self, Entry};
+use crate::sql::scope::RowScope;
 use crate::sql::syntax::Render;
 use crate::sql::tokens::tokens;
 use crate::types::error::{Error, Rejection};
 use crate::types::outcome::Partial;
 use crate::types::tag::Tag;
 
-pub(crate) async fn update_all<M: Model<D::Backend, Id: Ord>, D: Driver>(
-    session: &mut Session<D>,
+pub(crate) async fn update_all<M: Record<D::Backend, Id: Ord>, D: Driver>(
+    session: &mut Session<'_, D>,
     rows: Vec<M>,
 ) -> Result<Vec<M>, Error> {
     match <[M; 1]>::try_from(rows) {
@@ -39,8 +40,8 @@ pub(crate) async fn update_all<M: Model<D::Backend, Id: Ord>, D: Driver>(
     }
 }
 
-pub(crate) async fn delete_all<M: Model<D::Backend, Id: Ord>, D: Driver>(
-    session: &mut Session<D>,
+pub(crate) async fn delete_all<M: Record<D::Backend, Id: Ord>, D: Driver>(
+    session: &mut Session<'_, D>,
     rows: Vec<M>,
 ) -> Result<(), Error> {
     if let [row] = &rows[..] {
@@ -71,8 +72,8 @@ pub(crate) enum Action {
     Delete,
 }
 
-pub(crate) async fn run<M: Model<D::Backend, Id: Ord>, D: Driver>(
-    session: &mut Session<D>,
+pub(crate) async fn run<M: Record<D::Backend, Id: Ord>, D: Driver>(
+    session: &mut Session<'_, D>,
     rows: Vec<M>,
     action: Action,
     partial: bool,
@@ -90,7 +91,7 @@ pub(crate) async fn run<M: Model<D::Backend, Id: Ord>, D: Driver>(
     let undoes_locks = !session.locks().savepoints_keep_row_locks || session.depth()? == 0;
     let can_be_unlocked = undoes_locks
         && comparable(session.syntax(), M::LAYOUT, M::LAYOUT.all_slots())
-        && !session.waits_in_steps();
+        && !read::locks_before_writing(session);
     let method = if can_be_unlocked { Method::Unlocked } else { Method::Locked };
     let mut batch = Batch { rows: &rows, ids: &ids, order, action, partial, method };
     let (written, rejected) = retried!(session, Scope::Lists, batch.attempt(session))?;
@@ -131,9 +132,9 @@ enum Sequence {
 }
 
 impl<M: Versioned<Id: Ord>> Batch<'_, M> {
-    async fn attempt<D: Driver>(&mut self, session: &mut Session<D>) -> Result<Results<M>, Error>
+    async fn attempt<D: Driver>(&mut self, session: &mut Session<'_, D>) -> Result<Results<M>, Error>
     where
-        M: Model<D::Backend>,
+        M: Record<D::Backend>,
     {
         let sequence = self.sequence(session, !session.facts().unique_fields.is_empty());
         let keeps_order =
@@ -164,9 +165,9 @@ impl<M: Versioned<Id: Ord>> Batch<'_, M> {
         Ok((self.write_lists(session, positions, sequence).await?, rejected))
     }
 
-    fn sequence<D: Driver>(&self, session: &Session<D>, changes_unique_field: bool) -> Sequence
+    fn sequence<D: Driver>(&self, session: &Session<'_, D>, changes_unique_field: bool) -> Sequence
     where
-        M: Model<D::Backend>,
+        M: Record<D::Backend>,
     {
         let (facts, rules) = (session.facts(), session.dialect().catalog());
         let is_single = match self.action {
@@ -188,6 +189,7 @@ impl<M: Versioned<Id: Ord>> Batch<'_, M> {
         let has_subquery =
             |sql: String| tokens(&sql, &session.syntax().lexical).iter().any(|word| word.is("SELECT"));
         if is_single
+            || session.scope().is_some_and(RowScope::has_subquery)
             || (M::LAYOUT.has_base_query
                 && session.backend.text_of(&*M::base_query()).is_ok_and(has_subquery))
         {
@@ -214,7 +216,7 @@ impl<M: Versioned<Id: Ord>> Batch<'_, M> {
     }
 
     /// Fails a batch that must be written whole, if it has rejected rows.
-    fn check<D: Driver>(&self, session: &Session<D>, rejected: &[Rejection]) -> Result<(), Error> {
+    fn check<D: Driver>(&self, session: &Session<'_, D>, rejected: &[Rejection]) -> Result<(), Error> {
         match rejected.first().filter(|_| !self.partial) {
             Some(first) => {
                 Err(Error::rejected(session.table, rejected.into()).about(&self.ids[first.position]))
@@ -227,12 +229,12 @@ impl<M: Versioned<Id: Ord>> Batch<'_, M> {
     /// with a later method.
     async fn write_lists<D: Driver>(
         &mut self,
-        session: &mut Session<D>,
+        session: &mut Session<'_, D>,
         positions: Vec<usize>,
         sequence: Sequence,
     ) -> Result<Vec<(usize, Written<M>)>, Error>
     where
-        M: Model<D::Backend>,
+        M: Record<D::Backend>,
     {
         let mut entries = Vec::with_capacity(positions.len());
         for &position in &positions {
@@ -277,11 +279,11 @@ impl<M: Versioned<Id: Ord>> Batch<'_, M> {
     /// Makes the single calls. `stored` has the rows as they were when they were locked, if they all could be.
     async fn write_singly<D: Driver>(
         &self,
-        session: &mut Session<D>,
+        session: &mut Session<'_, D>,
         stored: &[Option<M>],
     ) -> Result<Results<M>, Error>
     where
-        M: Model<D::Backend>,
+        M: Record<D::Backend>,
     {
         let reaction =
             if self.action == Action::Save { session.facts().update } else { session.facts().delete };
@@ -324,11 +326,11 @@ impl<M: Versioned<Id: Ord>> Batch<'_, M> {
 
     async fn write_one<D: Driver>(
         &self,
-        session: &mut Session<D>,
+        session: &mut Session<'_, D>,
         position: usize,
     ) -> Result<Option<Written<M>>, Error>
     where
-        M: Model<D::Backend>,
+        M: Record<D::Backend>,
     {
         let (id, row, tag) = (&self.ids[position], &self.rows[position], Tag::of(&self.rows[position]));
         if self.action == Action::Save {
@@ -340,8 +342,8 @@ impl<M: Versioned<Id: Ord>> Batch<'_, M> {
 }
 
 /// Gives `None` if the server has not kept an order that matters.
-async fn save_lists<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+async fn save_lists<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     entries: Vec<Entry<'_, M>>,
     sequence: Sequence,
 ) -> Result<Option<Vec<Written<M>>>, Error> {
@@ -353,8 +355,8 @@ async fn save_lists<M: Model<D::Backend>, D: Driver>(
 }
 
 /// Fails as stale if a row is not deleted, or if a cascade has taken it first.
-async fn delete_lists<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+async fn delete_lists<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     entries: &[Entry<'_, M>],
 ) -> Result<(), Error> {
     let backend = session.backend;

@@ -25,7 +25,7 @@ pub(crate) trait Body<D, M, T, E> {
 /// Calls a body. Its error is put into `failed`, and a stand-in drives the rollback and the retry.
 pub(crate) async fn call<B: Body<D, M, T, E>, D: Driver, M, T, E>(
     body: &mut B,
-    session: &mut Session<D>,
+    session: &mut Session<'_, D>,
     row: &mut M,
     failed: &mut Option<E>,
 ) -> Result<T, Error> {
@@ -68,15 +68,15 @@ impl<F, Marker, const ROW: bool> Work<F, Marker, ROW> {
 }
 
 macro_rules! work {
-    ($row:literal, $driver:ident, [$($bounds:tt)*], |$work:ident, $d:ident, $m:pat_param| $call:expr) => {
-        impl<C, M, T, E, F, Marker> Body<$driver<&mut C>, M, T, E> for Work<F, Marker, $row>
+    ($work_type:ty, $driver:ty, [$($generics:ident)?], [$($bounds:tt)*], |$work:ident, $d:ident, $m:pat_param| $call:expr) => {
+        impl<C, M, T, E, F, Marker, $($generics)?> Body<$driver, M, T, E> for $work_type
         where
             E: TransactionError<Marker>,
             $($bounds)*
         {
             const USES_CONNECTION: bool = true;
 
-            fn call<'a>(&'a mut self, $d: &'a mut $driver<&mut C>, $m: &'a mut M) -> Reply<'a, Result<T, E>>
+            fn call<'a>(&'a mut self, $d: &'a mut $driver, $m: &'a mut M) -> Reply<'a, Result<T, E>>
             where
                 Result<T, E>: 'a,
             {
@@ -91,12 +91,44 @@ macro_rules! work {
     };
 }
 
-work!(false, Blocking, [C: LockConnection, F: Fn(&mut C) -> Result<T, E>], |work, driver, _| {
+work!(Work<F, Marker, false>, Blocking<&mut C>, [], [C: LockConnection, F: Fn(&mut C) -> Result<T, E>], |work, driver, _| {
     Reply::Ready(work(driver.0))
 });
-work!(true, Blocking, [C: LockConnection, F: Fn(&mut C, &mut M) -> Result<T, E>], |work, driver, row| {
+work!(Work<F, Marker, true>, Blocking<&mut C>, [], [C: LockConnection, F: Fn(&mut C, &mut M) -> Result<T, E>], |work, driver, row| {
     Reply::Ready(work(driver.0, row))
 });
+
+/// A closure that gets a connection which we have taken from a pool.
+#[cfg(all(feature = "idempotency", any(feature = "r2d2", feature = "deadpool", feature = "bb8")))]
+pub(crate) mod pooled {
+    use std::ops::DerefMut;
+
+    use super::*;
+    #[cfg(feature = "async")]
+    use crate::driver::asynchronous::{Async, AsyncLockConnection};
+
+    pub(crate) struct PooledWork<F, Marker>(pub F, pub PhantomData<fn() -> Marker>);
+
+    work!(
+        PooledWork<F, Marker>,
+        Blocking<H>,
+        [H],
+        [H: DerefMut<Target = C>, C: LockConnection, F: Fn(&mut C) -> Result<T, E>],
+        |work, driver, _| Reply::Ready(work(&mut driver.0))
+    );
+    #[cfg(feature = "async")]
+    work!(
+        PooledWork<F, Marker>,
+        Async<H>,
+        [H],
+        [
+            H: DerefMut<Target = C>,
+            C: AsyncLockConnection + 'static,
+            F: for<'r> super::asynchronous::SendFn<&'r mut C, Result<T, E>> + Clone
+        ],
+        |work, driver, _| Reply::Pending(Box::pin(work.clone()(&mut driver.conn)))
+    );
+}
 
 #[cfg(feature = "async")]
 pub(crate) mod asynchronous {
@@ -105,6 +137,7 @@ pub(crate) mod asynchronous {
 
     /// Names the future of an async closure, so that a bound can say that it is `Send`.
     pub trait SendFn<C, R>: FnOnce(C) -> <Self as SendFn<C, R>>::Future {
+        /// The future.
         type Future: Future<Output = R> + Send;
     }
 
@@ -114,6 +147,7 @@ pub(crate) mod asynchronous {
 
     /// As [`SendFn`], with a row as the second argument.
     pub trait SendRowFn<C, M, R>: FnOnce(C, M) -> <Self as SendRowFn<C, M, R>>::Future {
+        /// The future.
         type Future: Future<Output = R> + Send;
     }
 
@@ -121,12 +155,13 @@ pub(crate) mod asynchronous {
         type Future = Fut;
     }
 
-    work!(false, Async, [C: AsyncLockConnection, F: for<'r> SendFn<&'r mut C, Result<T, E>> + Clone], |work, driver, _| {
+    work!(Work<F, Marker, false>, Async<&mut C>, [], [C: AsyncLockConnection, F: for<'r> SendFn<&'r mut C, Result<T, E>> + Clone], |work, driver, _| {
         Reply::Pending(Box::pin(work.clone()(driver.conn)))
     });
     work!(
-        true,
-        Async,
+        Work<F, Marker, true>,
+        Async<&mut C>,
+        [],
         [C: AsyncLockConnection, F: for<'r> SendRowFn<&'r mut C, &'r mut M, Result<T, E>> + Clone],
         |work, driver, row| Reply::Pending(Box::pin(work.clone()(driver.conn, row)))
     );

@@ -10,7 +10,7 @@ use crate::driver::Driver;
 use crate::driver::rows::{ColumnHashes, Hashed, Numbered};
 use crate::model::layout::FieldType;
 use crate::model::lock::Locking;
-use crate::model::values::Model;
+use crate::model::values::Record;
 use crate::session::Session;
 use crate::sql::ByText;
 use crate::sql::row::{self, Set};
@@ -20,8 +20,8 @@ use crate::types::outcome::Guarded;
 use crate::types::tag::Tag;
 
 /// As [`Write::apply`]. The versions become `next`, or else those that follow the stored ones.
-pub(super) async fn update<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+pub(super) async fn update<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     write: &mut Write<'_, '_, M, D::Backend>,
     next: Option<Tag>,
 ) -> Result<Guarded<M>, Error> {
@@ -42,6 +42,7 @@ pub(super) async fn update<M: Model<D::Backend>, D: Driver>(
     let answer = execute(session, write, &next).await;
     write.condition = condition;
     let (count, returned) = answer?;
+    read::check_scope::<M, D>(session, &[write.id]).await?;
 
     let mut rows = read::own_with::<M, D, _>(session, Which::Key(write.id), Hashed(Numbered(false))).await?;
     if rows.len() > 1 {
@@ -81,8 +82,8 @@ pub(super) async fn update<M: Model<D::Backend>, D: Driver>(
 }
 
 /// The hidden rows that have the key of our `own`, from which it must be told after a write that hides it too.
-async fn twins<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+async fn twins<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     id: &M::Id,
     own: &ColumnHashes,
 ) -> Result<Vec<ColumnHashes>, Error> {
@@ -94,8 +95,8 @@ async fn twins<M: Model<D::Backend>, D: Driver>(
 }
 
 /// Whether a version is the time of this transaction, which a trigger stores again in each of its writes.
-async fn is_transaction_time<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+async fn is_transaction_time<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     id: &M::Id,
     slot: usize,
 ) -> Result<bool, Error> {
@@ -106,8 +107,8 @@ async fn is_transaction_time<M: Model<D::Backend>, D: Driver>(
 }
 
 /// Runs the UPDATE of a locked row. Gives the count that the server reports, and any row that it returns.
-async fn execute<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+async fn execute<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     write: &mut Write<'_, '_, M, D::Backend>,
     next: &Tag,
 ) -> Result<(usize, Option<M>), Error> {
@@ -128,7 +129,7 @@ fn writes_nothing<M, DB>(set: &Set<M, DB>) -> bool {
 }
 
 /// The written data fields whose values differ from those of the stored row.
-fn new_fields<M: Model<DB>, DB: diesel::backend::Backend>(set: &Set<M, DB>, before: &M) -> Vec<usize> {
+fn new_fields<M: Record<DB>, DB: diesel::backend::Backend>(set: &Set<M, DB>, before: &M) -> Vec<usize> {
     let differs = |row: &M, field: &usize| M::field_equals(row, before, *field) == Some(false);
     match *set {
         Set::Row(row) => (0..M::LAYOUT.data.len()).filter(|field| differs(row, field)).collect(),
@@ -138,7 +139,7 @@ fn new_fields<M: Model<DB>, DB: diesel::backend::Backend>(set: &Set<M, DB>, befo
 }
 
 /// Whether the write has a value that differs from the stored one, and that no column would round to it.
-fn must_change<M: Model<DB>, DB: diesel::backend::Backend>(set: &Set<M, DB>, before: &M) -> bool {
+fn must_change<M: Record<DB>, DB: diesel::backend::Backend>(set: &Set<M, DB>, before: &M) -> bool {
     let is_exact = |field: usize| {
         matches!(M::LAYOUT.data[field].field_type(), FieldType::Integer | FieldType::Bool | FieldType::Text)
     };
@@ -146,7 +147,7 @@ fn must_change<M: Model<DB>, DB: diesel::backend::Backend>(set: &Set<M, DB>, bef
 }
 
 /// Whether a trigger that can put values back has left none of the new ones.
-fn has_fields_put_back<M: Model<DB>, DB: diesel::backend::Backend>(
+fn has_fields_put_back<M: Record<DB>, DB: diesel::backend::Backend>(
     set: &Set<M, DB>,
     before: &M,
     after: &M,
@@ -160,8 +161,8 @@ fn has_fields_put_back<M: Model<DB>, DB: diesel::backend::Backend>(
 /// Deletes a row at these versions, or at any. If it has others, gives it as it is.
 ///
 /// A trigger may only mark the row. That counts as deleted if it hides the row from the model.
-pub(super) async fn delete<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+pub(super) async fn delete<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     id: &M::Id,
     expected: Option<&Tag>,
 ) -> Result<Option<M>, Error> {

@@ -9,13 +9,13 @@ use crate::backend::Backend;
 use crate::driver::rows::{ColumnHashes, RowMapper};
 use crate::model::layout::FieldType;
 use crate::model::probe::Shown;
-use crate::model::values::Model;
+use crate::model::values::Record;
 use crate::sql::assignments;
 use crate::sql::syntax::Render;
 use crate::types::error::Error;
 
 /// The data fields that `edited` may store differently from `loaded`, by index.
-pub(crate) fn changed_fields<M: Model<DB>, DB: Backend>(backend: &DB, loaded: &M, edited: &M) -> Vec<usize> {
+pub(crate) fn changed_fields<M: Record<DB>, DB: Backend>(backend: &DB, loaded: &M, edited: &M) -> Vec<usize> {
     // Equal values can still differ: 1.0 and 1.00, one instant in two time zones, or a name that ignores case.
     let looks_same = |field: usize| match M::LAYOUT.data[field].field_type() {
         FieldType::Integer | FieldType::Bool | FieldType::Text | FieldType::Bytes => true,
@@ -33,7 +33,7 @@ pub(crate) fn changed_fields<M: Model<DB>, DB: Backend>(backend: &DB, loaded: &M
 struct Checksum(u64);
 
 impl Checksum {
-    fn of<M: Model<DB>, DB: Backend>(backend: &DB, row: &M, field: usize) -> Self {
+    fn of<M: Record<DB>, DB: Backend>(backend: &DB, row: &M, field: usize) -> Self {
         let mut sum = Self(0);
         let _ = match M::show_field(row, field) {
             // This is quicker, and shows all of a decimal.
@@ -96,7 +96,7 @@ impl<M> Original<M> {
         fields: &[usize],
     ) -> Result<Option<&'static str>, Error>
     where
-        M: Model<DB>,
+        M: Record<DB>,
     {
         for &index in fields {
             let field = &M::LAYOUT.data[index];

@@ -6,7 +6,7 @@ use super::read::{self, Which};
 use super::write::Write;
 use crate::driver::Driver;
 use crate::model::number::NumberKind;
-use crate::model::values::{Clause, Model};
+use crate::model::values::{Clause, Record};
 use crate::session::frame::Scope;
 use crate::session::{Session, retried};
 use crate::sql::assignments::{Assignments, slot_of};
@@ -16,8 +16,8 @@ use crate::types::error::Error;
 use crate::types::outcome::Guarded;
 use crate::types::slots::Slots;
 
-pub(crate) async fn update_if<'c, M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+pub(crate) async fn update_if<'c, M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     id: M::Id,
     condition: Clause<'c, D::Backend>,
     changes: Clause<'c, D::Backend>,
@@ -27,22 +27,24 @@ pub(crate) async fn update_if<'c, M: Model<D::Backend>, D: Driver>(
     guarded(session, &id, condition, changes).await
 }
 
-pub(crate) async fn transition<'c, M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+pub(crate) async fn transition<'c, M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     id: M::Id,
     condition: Clause<'c, D::Backend>,
     change: Clause<'c, D::Backend>,
+    more: Option<Clause<'c, D::Backend>>,
 ) -> Result<Guarded<M>, Error> {
     let change = Assignments { is_exact: true, ..Assignments::check(session.backend, M::LAYOUT, change)? };
-    guarded(session, &id, condition, change).await
+    guarded(session, &id, condition, change.and(session.backend, M::LAYOUT, more)?).await
 }
 
-async fn guarded<'c, M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+async fn guarded<'c, M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     id: &M::Id,
     mut condition: Clause<'c, D::Backend>,
     mut changes: Assignments<'c, D::Backend>,
 ) -> Result<Guarded<M>, Error> {
+    session.will_write(M::LAYOUT, &changes.columns);
     session.recall::<M>().await?;
     let advance = changes.slots;
     let mut write = Write::<M, _>::new(id, Set::Changes(&mut changes), None, advance);
@@ -50,10 +52,11 @@ async fn guarded<'c, M: Model<D::Backend>, D: Driver>(
     retried!(session, write.scope(session), write.apply(session))
 }
 
-pub(crate) async fn shift<M: Model<D::Backend>, D: Driver, V: QueryFragment<D::Backend> + Send>(
-    session: &mut Session<D>,
+pub(crate) async fn shift<'c, M: Record<D::Backend>, D: Driver, V: QueryFragment<D::Backend> + Send + 'c>(
+    session: &mut Session<'_, D>,
     id: M::Id,
     shift: Result<Shift<V>, Error>,
+    more: Option<Clause<'c, D::Backend>>,
 ) -> Result<Guarded<M>, Error> {
     let shift = shift?;
     let (column, can_round) = (shift.column, matches!(shift.kind, NumberKind::Decimal));
@@ -66,7 +69,7 @@ pub(crate) async fn shift<M: Model<D::Backend>, D: Driver, V: QueryFragment<D::B
         Slots::only(slot_of(M::LAYOUT, column)?)
     };
     let change = Assignments { clause, columns: vec![column.into()], slots, is_exact: !is_float };
-    let outcome = guarded(session, &id, condition, change).await?;
+    let outcome = guarded(session, &id, condition, change.and(session.backend, M::LAYOUT, more)?).await?;
     if can_round && matches!(outcome, Guarded::Refused(_)) {
         let rows = retried!(
             session,

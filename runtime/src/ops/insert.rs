@@ -5,7 +5,9 @@ use crate::backend::facts::{Key, Reaction};
 use crate::driver::Driver;
 use crate::driver::rows::{Numbered, Strings};
 use crate::model::Versioned;
-use crate::model::values::{Clause, Model, Values};
+use crate::model::base_query::Always;
+use crate::model::layout::{KeyColumn, VersionColumn};
+use crate::model::values::{Clause, Record, Values};
 use crate::session::frame::Scope;
 use crate::session::{Session, retried};
 use crate::sql::inserted::Inserted;
@@ -20,15 +22,21 @@ const UNKNOWN_KEY: Error = Error::Invalid(
 );
 
 /// A model's INSERT with the versions that a new row starts at, and its key.
-pub(super) async fn prepare<M: Model<D::Backend> + Values<M::Table, D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+pub(super) async fn prepare<M: Record<D::Backend> + Values<M::Table, D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     mut row: M,
 ) -> Result<(M::Id, Clause<'static, D::Backend>), Error> {
-    if M::LAYOUT
-        .versions
-        .iter()
-        .any(|version| !version.inserted && !matches!(version.advance, Advance::ByDatabase))
-    {
+    first_versions::<M, D>(session).await?().store_in(&mut row);
+    Ok((M::id_of(&row), row.insert()))
+}
+
+/// Recalls the table, and gives what makes the versions of a new row.
+pub(super) async fn first_versions<M: Versioned, D: Driver>(
+    session: &mut Session<'_, D>,
+) -> Result<impl Fn() -> Tag + use<M, D>, Error> {
+    let is_left_out =
+        |version: &VersionColumn| !version.inserted && !matches!(version.advance, Advance::ByDatabase);
+    if M::LAYOUT.versions.iter().any(is_left_out) {
         return Err(Error::Invalid(
             "this call chooses the first version; remove `skip_insertion` from that field",
         ));
@@ -38,8 +46,8 @@ pub(super) async fn prepare<M: Model<D::Backend> + Values<M::Table, D::Backend>,
         // The INSERT is built once, so it needs this connection's own time zone.
         retried!(session, Scope::Bare, session.confirm())?;
     }
-    M::LAYOUT.first(session.facts().zone).store_in(&mut row);
-    Ok((M::id_of(&row), row.insert()))
+    let zone = session.facts().zone;
+    Ok(move || M::LAYOUT.first(zone))
 }
 
 pub(super) fn statement<'a, DB: Render>(
@@ -55,38 +63,49 @@ pub(super) fn has_generated_key<M: Versioned>() -> bool {
     M::LAYOUT.keys.iter().any(|key| key.generated)
 }
 
-pub(crate) async fn insert<M: Model<D::Backend> + Values<M::Table, D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+pub(crate) async fn insert<M: Record<D::Backend> + Values<M::Table, D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     row: M,
 ) -> Result<M, Error> {
     let (id, mut insert) = prepare(session, row).await?;
-    run(session, &id, &mut insert).await
+    run(session, Some(&id), &mut insert).await
 }
 
-pub(super) async fn run<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
-    id: &M::Id,
+/// Without an `id`, the key is known only to the INSERT or to the database.
+pub(super) async fn run<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
+    id: Option<&M::Id>,
     insert: &mut Clause<'_, D::Backend>,
 ) -> Result<M, Error> {
-    let scope = |session: &Session<D>| match (session.syntax().returning, session.facts().insert) {
+    let scope = |session: &Session<'_, D>| match (session.syntax().returning, session.facts().insert) {
+        _ if session.scope().is_some() => Scope::Atomic,
         (Returning::Never, _) | (_, Reaction::Anything) => Scope::Atomic,
-        (_, Reaction::Plain) if !session.retry.has_polled() => Scope::Bare,
+        (_, Reaction::Plain) if !session.retry.has_polled() => Scope::Write,
         _ => Scope::Reread,
     };
     retried!(session, scope(session), async {
-        if session.syntax().returning == Returning::Never {
-            insert_and_read(session, id, insert).await
-        } else if session.facts().insert == Reaction::Anything || session.facts().refuses_returning {
-            Box::pin(insert_carefully(session, id, insert)).await
-        } else {
-            insert_returning(session, insert).await
-        }
+        let row = attempt(session, id, insert).await?;
+        read::check_scope::<M, D>(session, &[&M::id_of(&row)]).await.map(|()| row)
     })
 }
 
+pub(super) async fn attempt<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
+    id: Option<&M::Id>,
+    insert: &mut Clause<'_, D::Backend>,
+) -> Result<M, Error> {
+    if session.syntax().returning == Returning::Never {
+        insert_and_read(session, id, insert).await
+    } else if session.facts().insert == Reaction::Anything || session.facts().refuses_returning {
+        Box::pin(insert_carefully(session, id.filter(|_| !has_generated_key::<M>()), insert)).await
+    } else {
+        insert_returning(session, insert).await
+    }
+}
+
 /// For a table that stores the row or raises an error.
-async fn insert_returning<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+async fn insert_returning<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     insert: &mut Clause<'_, D::Backend>,
 ) -> Result<M, Error> {
     let (backend, values) = (session.backend, Inserted::of(session.backend, &**insert)?);
@@ -115,15 +134,17 @@ async fn insert_returning<M: Model<D::Backend>, D: Driver>(
 }
 
 /// For a table that may drop the row or store it elsewhere, or that cannot return it.
-async fn insert_carefully<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
-    id: &M::Id,
+async fn insert_carefully<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
+    id: Option<&M::Id>,
     insert: &mut Clause<'_, D::Backend>,
 ) -> Result<M, Error> {
     session.confirm().await?;
-    let before =
-        if has_generated_key::<M>() { None } else { read::own::<M, D>(session, Which::Key(id)).await?.pop() };
-    let mut id = (!has_generated_key::<M>()).then(|| id.clone());
+    let before = match id {
+        Some(id) => read::own::<M, D>(session, Which::Key(id)).await?.pop(),
+        None => None,
+    };
+    let mut id = id.cloned();
     // A view returns the row that its trigger was given, without the defaults of the table behind it.
     let may_be_view = session.facts().key == Key::Unknown && session.syntax().key_as_condition.is_some();
     if !session.facts().refuses_returning && !may_be_view {
@@ -144,8 +165,8 @@ async fn insert_carefully<M: Model<D::Backend>, D: Driver>(
 }
 
 /// Has the server describe the key that it generates, and reads the row by that.
-async fn insert_and_describe<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+async fn insert_and_describe<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     insert: &mut Clause<'_, D::Backend>,
 ) -> Result<M, Error> {
     let (template, string) =
@@ -168,26 +189,41 @@ async fn insert_and_describe<M: Model<D::Backend>, D: Driver>(
 }
 
 /// For a database that has no RETURNING, and whose triggers cannot drop a row.
-async fn insert_and_read<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
-    id: &M::Id,
+async fn insert_and_read<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
+    id: Option<&M::Id>,
     insert: &mut Clause<'_, D::Backend>,
 ) -> Result<M, Error> {
     // The caller may yet roll back, which a table without transactions would ignore.
     if session.depth()? > 1 {
         session.confirm().await?;
     }
-    let generated = session.syntax().generated_key.as_ref().filter(|_| has_generated_key::<M>());
-    if let Some(generated) = generated {
+    let generated = session.syntax().generated_key.as_ref().ok_or(UNKNOWN_KEY)?;
+    let values = id.is_none().then(|| Inserted::of(session.backend, &**insert)).transpose()?;
+    let is_left_out =
+        |key: &&KeyColumn| values.as_ref().map_or(key.generated, |values| !values.has(key.name));
+    let left_out: Vec<_> = M::LAYOUT.keys.iter().filter(is_left_out).map(|key| key.name).collect();
+    if !left_out.is_empty() {
         // Otherwise a key that the database does not count up would be taken for that of an earlier insert.
         session.command(generated.reset).await?;
     }
     session.execute::<ByText>(statement(insert, |_| {})).await?;
-    let rows = read::own(session, generated.map_or(Which::Key(id), |key| Which::Generated(id, key))).await?;
+    let rows = match id {
+        Some(id) if left_out.is_empty() => read::own(session, Which::Key(id)).await?,
+        Some(id) => read::own(session, Which::Generated(id, generated)).await?,
+        None => {
+            let keys: Vec<_> = M::LAYOUT.keys.iter().map(|key| (key.name, key.name)).collect();
+            let mut is_ours: Clause<_> = match values.filter(|_| left_out.len() < keys.len()) {
+                Some(values) => Box::new(values.condition(insert, &keys)),
+                None => Box::new(Always),
+            };
+            read::own(session, Which::Inserted(&mut is_ours, &left_out, generated)).await?
+        }
+    };
     if rows.is_empty() { Err(UNKNOWN_KEY) } else { read::only(rows) }
 }
 
 /// The row that was read after its insert.
-fn stored<M: Versioned, D: Driver>(session: &Session<D>, rows: Vec<(M, usize)>) -> Result<M, Error> {
+fn stored<M: Versioned, D: Driver>(session: &Session<'_, D>, rows: Vec<(M, usize)>) -> Result<M, Error> {
     if rows.is_empty() { Err(Error::refused(session.table)) } else { read::only(rows) }
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::read;
 use crate::driver::Driver;
 use crate::model::lock::Locking;
-use crate::model::values::Model;
+use crate::model::values::Record;
 use crate::session::Session;
 use crate::types::error::Error;
 
@@ -27,9 +27,9 @@ impl<'a, Id: crate::model::Id + Ord> KeyOrder<'a, Id> {
     }
 
     /// Locks the rows, and gives each at its position in the batch.
-    pub async fn lock<M: Model<D::Backend, Id = Id>, D: Driver>(
+    pub async fn lock<M: Record<D::Backend, Id = Id>, D: Driver>(
         &self,
-        session: &mut Session<D>,
+        session: &mut Session<'_, D>,
         locking: Locking,
     ) -> Result<Vec<Option<M>>, Error> {
         let mut rows: Vec<_> = self.positions.iter().map(|_| None).collect();

@@ -5,14 +5,14 @@ use super::read::{self, Which};
 use crate::backend::locks::Timeouts;
 use crate::driver::Driver;
 use crate::model::lock::Locking;
-use crate::model::values::{Clause, Model};
+use crate::model::values::{Clause, Record};
 use crate::session::frame::Scope;
 use crate::session::{Session, retried};
 use crate::types::error::{Error, Rejection};
 use crate::types::tag::Tag;
 
 /// Refuses a lock that would hold nothing, and gives the scope for one locking statement.
-pub(crate) fn scope<D: Driver>(session: &mut Session<D>) -> Result<Scope, Error> {
+pub(crate) fn scope<D: Driver>(session: &mut Session<'_, D>) -> Result<Scope, Error> {
     if session.depth()? == 0 {
         return Err(Error::NotInTransaction);
     }
@@ -20,11 +20,11 @@ pub(crate) fn scope<D: Driver>(session: &mut Session<D>) -> Result<Scope, Error>
     // fails the transaction.
     let limited =
         session.locks().timeouts == Timeouts::PerTransaction && session.retry.settings.lock_timeout.is_some();
-    Ok(if limited { Scope::Atomic } else { Scope::Bare })
+    Ok(if limited || session.has_checks() { Scope::Atomic } else { Scope::Bare })
 }
 
-pub(crate) async fn find<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+pub(crate) async fn find<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     id: M::Id,
     locking: Locking,
 ) -> Result<M, Error> {
@@ -33,8 +33,8 @@ pub(crate) async fn find<M: Model<D::Backend>, D: Driver>(
     read::only(retried!(session, scope, read::locked(session, Which::Key(&id), locking))?)
 }
 
-pub(crate) async fn current<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+pub(crate) async fn current<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     id: M::Id,
     expected: Tag,
     locking: Locking,
@@ -45,8 +45,8 @@ pub(crate) async fn current<M: Model<D::Backend>, D: Driver>(
     read::verify(&expected, &read::only(rows)?)
 }
 
-pub(crate) async fn find_all<M: Model<D::Backend, Id: Ord>, D: Driver>(
-    session: &mut Session<D>,
+pub(crate) async fn find_all<M: Record<D::Backend, Id: Ord>, D: Driver>(
+    session: &mut Session<'_, D>,
     ids: Vec<M::Id>,
     locking: Locking,
 ) -> Result<Vec<M>, Error> {
@@ -67,17 +67,24 @@ pub(crate) async fn find_all<M: Model<D::Backend, Id: Ord>, D: Driver>(
     })
 }
 
-pub(crate) async fn matching<'c, M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
-    mut filter: Clause<'c, D::Backend>,
-    mut order: Option<Clause<'c, D::Backend>>,
+pub(crate) async fn load<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
+    mut order: Option<Clause<'_, D::Backend>>,
     limit: Option<u32>,
     locking: Locking,
 ) -> Result<Vec<M>, Error> {
     let (scope, limit) = (scope(session)?, limit.map(i64::from));
     session.recall::<M>().await?;
     let rows = retried!(session, scope, {
-        read::locked(session, Which::Filter { filter: &mut filter, order: order.as_mut(), limit }, locking)
+        read::locked(session, Which::Filter { filter: None, order: order.as_mut(), limit }, locking)
     })?;
     Ok(rows.into_iter().map(|(row, _)| row).collect())
+}
+
+pub(crate) async fn first<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
+    order: Option<Clause<'_, D::Backend>>,
+    locking: Locking,
+) -> Result<M, Error> {
+    read::single(M::LAYOUT, load(session, order, Some(1), locking).await?)
 }

@@ -7,7 +7,7 @@ use crate::driver::Driver;
 use crate::model::Diff;
 use crate::model::lock::Locking;
 use crate::model::protected::Protected;
-use crate::model::values::Model;
+use crate::model::values::Record;
 use crate::session::frame::Scope;
 use crate::session::{Session, retried};
 use crate::sql::row::Set;
@@ -15,8 +15,8 @@ use crate::types::error::Error;
 use crate::types::outcome::{Changed, Guarded, OnConflict};
 use crate::types::tag::Tag;
 
-pub(crate) async fn update_changed<M: Model<D::Backend> + Diff, D: Driver>(
-    session: &mut Session<D>,
+pub(crate) async fn update_changed<M: Record<D::Backend> + Diff, D: Driver>(
+    session: &mut Session<'_, D>,
     loaded: &M,
     edited: &M,
     on_conflict: OnConflict,

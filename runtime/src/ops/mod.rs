@@ -7,10 +7,13 @@ mod careful;
 pub(crate) mod change;
 pub(crate) mod guard;
 pub(crate) mod insert;
+pub(crate) mod insert_new;
 mod key_order;
 pub(crate) mod lock;
 pub(crate) mod merge;
 pub(crate) mod modify;
+#[cfg_attr(not(feature = "idempotency"), allow(dead_code, reason = "only that feature makes keys"))]
+pub(crate) mod once;
 pub(crate) mod read;
 pub(crate) mod reread;
 pub(crate) mod save;

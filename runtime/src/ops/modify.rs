@@ -18,7 +18,7 @@ use crate::model::Versioned;
 use crate::model::key::Locate;
 use crate::model::lock::Locking;
 use crate::model::protected::Protected;
-use crate::model::values::Model;
+use crate::model::values::Record;
 use crate::session::frame::Scope;
 use crate::session::{Session, scoped};
 use crate::types::error::Error;
@@ -30,8 +30,8 @@ use crate::types::tag::Tag;
 /// After this many failures an adaptive call locks, whatever is known about its row.
 const OPTIMISTIC_ATTEMPTS: u32 = 3;
 
-pub(crate) async fn modify<M: Model<D::Backend>, B: Body<D, M, T, E>, D: Driver, T, E: From<Error>>(
-    session: &mut Session<D>,
+pub(crate) async fn modify<M: Record<D::Backend>, B: Body<D, M, T, E>, D: Driver, T, E: From<Error>>(
+    session: &mut Session<'_, D>,
     target: Locate<'_, M::Id, D::Backend>,
     body: B,
 ) -> Result<(M, T), E> {
@@ -76,8 +76,8 @@ pub(crate) async fn modify<M: Model<D::Backend>, B: Body<D, M, T, E>, D: Driver,
 }
 
 /// As [`modify`], for a closure that gives nothing back.
-pub(crate) async fn edit<M: Model<D::Backend>, B: Body<D, M, (), E>, D: Driver, E: From<Error>>(
-    session: &mut Session<D>,
+pub(crate) async fn edit<M: Record<D::Backend>, B: Body<D, M, (), E>, D: Driver, E: From<Error>>(
+    session: &mut Session<'_, D>,
     target: Locate<'_, M::Id, D::Backend>,
     body: B,
 ) -> Result<M, E> {
@@ -98,8 +98,11 @@ struct Modify<'c, M: Versioned, B, DB, T, E> {
     output: PhantomData<fn() -> T>,
 }
 
-impl<'c, M: Model<DB>, B, DB: Backend, T, E> Modify<'c, M, B, DB, T, E> {
-    async fn attempt<D: Driver<Backend = DB>>(&mut self, session: &mut Session<D>) -> Result<(M, T), Error>
+impl<'c, M: Record<DB>, B, DB: Backend, T, E> Modify<'c, M, B, DB, T, E> {
+    async fn attempt<D: Driver<Backend = DB>>(
+        &mut self,
+        session: &mut Session<'_, D>,
+    ) -> Result<(M, T), Error>
     where
         B: Body<D, M, T, E>,
     {
@@ -137,7 +140,7 @@ impl<'c, M: Model<DB>, B, DB: Backend, T, E> Modify<'c, M, B, DB, T, E> {
     /// write lock, any plain read forfeits the right to wait for it.
     async fn attempt_in_transaction<D: Driver<Backend = DB>>(
         &mut self,
-        session: &mut Session<D>,
+        session: &mut Session<'_, D>,
         strategy: Strategy,
     ) -> Result<(M, T), Error>
     where
@@ -183,7 +186,7 @@ impl<'c, M: Model<DB>, B, DB: Backend, T, E> Modify<'c, M, B, DB, T, E> {
     /// collision.
     async fn read_and_save<D: Driver<Backend = DB>>(
         &mut self,
-        session: &mut Session<D>,
+        session: &mut Session<'_, D>,
         row: Option<Loaded<M>>,
         ticket: Option<Ticket>,
     ) -> (Result<(M, T), Error>, bool)
@@ -216,7 +219,10 @@ impl<'c, M: Model<DB>, B, DB: Backend, T, E> Modify<'c, M, B, DB, T, E> {
         }
     }
 
-    async fn read<D: Driver<Backend = DB>>(&mut self, session: &mut Session<D>) -> Result<Loaded<M>, Error>
+    async fn read<D: Driver<Backend = DB>>(
+        &mut self,
+        session: &mut Session<'_, D>,
+    ) -> Result<Loaded<M>, Error>
     where
         B: Body<D, M, T, E>,
     {
@@ -230,7 +236,7 @@ impl<'c, M: Model<DB>, B, DB: Backend, T, E> Modify<'c, M, B, DB, T, E> {
 
     async fn pessimistic<D: Driver<Backend = DB>>(
         &mut self,
-        session: &mut Session<D>,
+        session: &mut Session<'_, D>,
         found: Option<&M::Id>,
     ) -> Result<(M, T), Error>
     where
@@ -251,7 +257,7 @@ impl<'c, M: Model<DB>, B, DB: Backend, T, E> Modify<'c, M, B, DB, T, E> {
 
     async fn optimistic<D: Driver<Backend = DB>>(
         &mut self,
-        session: &mut Session<D>,
+        session: &mut Session<'_, D>,
         row: Loaded<M>,
     ) -> Result<(M, T), Error>
     where
@@ -284,7 +290,7 @@ impl<'c, M: Model<DB>, B, DB: Backend, T, E> Modify<'c, M, B, DB, T, E> {
     /// Runs the closure.
     async fn edit<D: Driver<Backend = DB>>(
         &mut self,
-        session: &mut Session<D>,
+        session: &mut Session<'_, D>,
         Loaded { mut row, original }: Loaded<M>,
     ) -> Result<Edited<M, T>, Error>
     where
@@ -304,7 +310,7 @@ impl<'c, M: Model<DB>, B, DB: Backend, T, E> Modify<'c, M, B, DB, T, E> {
 
     async fn save<D: Driver<Backend = DB>>(
         &mut self,
-        session: &mut Session<D>,
+        session: &mut Session<'_, D>,
         edited: Edited<M, T>,
         guard: Guard,
     ) -> Result<(M, T), Error>

@@ -11,7 +11,7 @@ use crate::driver::rows::{Numbered, RowMapper};
 use crate::model::Versioned;
 use crate::model::layout::Layout;
 use crate::model::lock::{LockMode, Locking};
-use crate::model::values::{Clause, Model};
+use crate::model::values::{Clause, Record};
 use crate::session::Session;
 use crate::sql::admission::Variation;
 use crate::sql::restriction::{Guard, Restriction};
@@ -36,7 +36,7 @@ pub(crate) enum Which<'a, 'c, M: Versioned, DB> {
     Only(&'a mut Clause<'c, DB>),
     /// In the given order, or else by key.
     Filter {
-        filter: &'a mut Clause<'c, DB>,
+        filter: Option<&'a mut Clause<'c, DB>>,
         order: Option<&'a mut Clause<'c, DB>>,
         limit: Option<i64>,
     },
@@ -44,6 +44,8 @@ pub(crate) enum Which<'a, 'c, M: Versioned, DB> {
     List(&'a [&'a M::Id]),
     /// The row that was just inserted under this key, of which the database has generated a part.
     Generated(&'a M::Id, &'static GeneratedKey),
+    /// As `Generated`, where a condition gives the other parts of the key. The list has the generated ones.
+    Inserted(&'a mut Clause<'c, DB>, &'a [&'static str], &'static GeneratedKey),
     /// The row that meets a condition which the server has written.
     Described(&'a str),
 }
@@ -86,7 +88,7 @@ impl From<Restriction> for Form {
     }
 }
 
-fn statement<'a, M: Model<DB>, DB: Backend>(
+fn statement<'a, M: Record<DB>, DB: Backend>(
     backend: &DB,
     which: &'a Which<M, DB>,
     form: &Form,
@@ -132,11 +134,8 @@ fn statement<'a, M: Model<DB>, DB: Backend>(
             sql.text(" FROM ").table(layout).text(" WHERE ").text(*condition).once()
         }
         Which::Filter { filter, order, limit } => {
-            sql.text(" FROM ")
-                .table(layout)
-                .where_within::<M>(backend, within)
-                .and(&***filter)
-                .text(" ORDER BY ");
+            sql.text(" FROM ").table(layout).where_within::<M>(backend, within);
+            sql.list(filter, "", |sql, filter| sql.and(&***filter)).text(" ORDER BY ");
             match order {
                 Some(order) => sql.clause(&***order),
                 None => sql.list(layout.keys, ", ", |sql, key| sql.column(layout, key.name)),
@@ -146,6 +145,17 @@ fn statement<'a, M: Model<DB>, DB: Backend>(
         Which::List(ids) => {
             sql.vary_as_list((form.lock, form.limit), 0);
             list::select::<M, DB>(backend, within, &mut sql, ids)
+        }
+        Which::Inserted(condition, keys, generated) => {
+            sql.text(" FROM ").table(layout).text(" WHERE 1 = 1").and(&***condition);
+            sql.list(*keys, "", |sql, key| {
+                sql.text(" AND ")
+                    .text(generated.value)
+                    .text(" > 0 AND ")
+                    .name(key)
+                    .text(" = ")
+                    .text(generated.value)
+            })
         }
         Which::Generated(id, generated) => {
             sql.text(" FROM ").table(layout).text(" WHERE ").text(generated.value).text(" > 0");
@@ -161,8 +171,8 @@ fn statement<'a, M: Model<DB>, DB: Backend>(
     sql
 }
 
-pub(super) async fn select<M: Model<D::Backend>, D: Driver, S: RowMapper<M>>(
-    session: &mut Session<D>,
+pub(super) async fn select<M: Record<D::Backend>, D: Driver, S: RowMapper<M>>(
+    session: &mut Session<'_, D>,
     which: &mut Which<'_, '_, M, D::Backend>,
     form: &Form,
     mapper: S,
@@ -178,8 +188,8 @@ pub(super) async fn select<M: Model<D::Backend>, D: Driver, S: RowMapper<M>>(
 }
 
 /// Reads without a lock.
-pub(crate) async fn plain<M: Model<D::Backend>, D: Driver, S: RowMapper<M>>(
-    session: &mut Session<D>,
+pub(crate) async fn plain<M: Record<D::Backend>, D: Driver, S: RowMapper<M>>(
+    session: &mut Session<'_, D>,
     mut which: Which<'_, '_, M, D::Backend>,
     mapper: S,
 ) -> Result<Vec<S::Output>, Error> {
@@ -191,8 +201,8 @@ pub(crate) async fn plain<M: Model<D::Backend>, D: Driver, S: RowMapper<M>>(
 }
 
 /// Reads the latest state of rows that we have just tried to write.
-pub(crate) async fn fresh<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+pub(crate) async fn fresh<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     mut which: Which<'_, '_, M, D::Backend>,
 ) -> Result<Vec<(M, usize)>, Error> {
     // The write may have missed because of its guard, which the read then settles.
@@ -204,16 +214,16 @@ pub(crate) async fn fresh<M: Model<D::Backend>, D: Driver>(
 }
 
 /// Reads rows that we hold or have just written, even if that has moved them out of the model's `base_query`.
-pub(crate) async fn own<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+pub(crate) async fn own<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     which: Which<'_, '_, M, D::Backend>,
 ) -> Result<Vec<(M, usize)>, Error> {
     let mapper = which.numbering();
     own_with(session, which, mapper).await
 }
 
-pub(crate) async fn own_with<M: Model<D::Backend>, D: Driver, S: RowMapper<M> + Copy>(
-    session: &mut Session<D>,
+pub(crate) async fn own_with<M: Record<D::Backend>, D: Driver, S: RowMapper<M> + Copy>(
+    session: &mut Session<'_, D>,
     mut which: Which<'_, '_, M, D::Backend>,
     mapper: S,
 ) -> Result<Vec<S::Output>, Error> {
@@ -229,8 +239,8 @@ pub(crate) async fn own_with<M: Model<D::Backend>, D: Driver, S: RowMapper<M> + 
 }
 
 /// Reads the latest state of rows, whether or not the model's `base_query` hides them.
-pub(crate) async fn unscoped_with<M: Model<D::Backend>, D: Driver, S: RowMapper<M>>(
-    session: &mut Session<D>,
+pub(crate) async fn unscoped_with<M: Record<D::Backend>, D: Driver, S: RowMapper<M>>(
+    session: &mut Session<'_, D>,
     mut which: Which<'_, '_, M, D::Backend>,
     mapper: S,
 ) -> Result<Vec<S::Output>, Error> {
@@ -238,9 +248,29 @@ pub(crate) async fn unscoped_with<M: Model<D::Backend>, D: Driver, S: RowMapper<
     select(session, &mut which, &form, mapper).await
 }
 
+/// Fails unless the rows that we have just written are within the call's scope. The write must then be undone.
+pub(crate) async fn check_scope<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
+    ids: &[&M::Id],
+) -> Result<(), Error> {
+    if session.scope().is_none() {
+        return Ok(());
+    }
+    let mut form = latest(session, false)?;
+    form.within.has_filters = true;
+    for chunk in ids.chunks(list::chunk_rows(session.backend, M::LAYOUT.keys.len())) {
+        let mut which = Which::<M, _>::each(chunk);
+        let mapper = which.numbering();
+        if Box::pin(select(session, &mut which, &form, mapper)).await?.len() < chunk.len() {
+            return Err(Error::OutOfScope { table: session.table });
+        }
+    }
+    Ok(())
+}
+
 /// Where plain reads use a snapshot, one inside a transaction could show an old snapshot, or fix the snapshot for later
 /// reads. There the read locks, unless it is the first plain one of a transaction that is about to end.
-fn latest<D: Driver>(session: &mut Session<D>, is_scoped: bool) -> Result<Form, Error> {
+fn latest<D: Driver>(session: &mut Session<'_, D>, is_scoped: bool) -> Result<Form, Error> {
     let locks = session.locks().plain_reads_use_snapshot
         && session.depth()? > 0
         && !session.is_in_short_transaction();
@@ -252,8 +282,8 @@ fn latest<D: Driver>(session: &mut Session<D>, is_scoped: bool) -> Result<Form, 
 
 /// Reads with a lock, within the session's lock timeout. Where timeouts are per transaction it is the frame that sets
 /// one, so a caller that has a timeout must open a frame.
-pub(crate) async fn locked<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+pub(crate) async fn locked<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     which: Which<'_, '_, M, D::Backend>,
     locking: Locking,
 ) -> Result<Vec<(M, usize)>, Error> {
@@ -261,8 +291,8 @@ pub(crate) async fn locked<M: Model<D::Backend>, D: Driver>(
     locked_with(session, which, locking, mapper).await
 }
 
-pub(crate) async fn locked_with<M: Model<D::Backend>, D: Driver, S: RowMapper<M> + Copy>(
-    session: &mut Session<D>,
+pub(crate) async fn locked_with<M: Record<D::Backend>, D: Driver, S: RowMapper<M> + Copy>(
+    session: &mut Session<'_, D>,
     mut which: Which<'_, '_, M, D::Backend>,
     locking: Locking,
     mapper: S,
@@ -286,8 +316,8 @@ pub(crate) async fn locked_with<M: Model<D::Backend>, D: Driver, S: RowMapper<M>
 
 /// Runs the locking statement. Its guard keeps it from a table on which row locks would hold nothing, and settles the
 /// facts for a write that follows.
-async fn lock_rows<M: Model<D::Backend>, D: Driver, S: RowMapper<M> + Copy>(
-    session: &mut Session<D>,
+async fn lock_rows<M: Record<D::Backend>, D: Driver, S: RowMapper<M> + Copy>(
+    session: &mut Session<'_, D>,
     which: &mut Which<'_, '_, M, D::Backend>,
     locking: Locking,
     mapper: S,
@@ -317,22 +347,26 @@ async fn lock_rows<M: Model<D::Backend>, D: Driver, S: RowMapper<M> + Copy>(
     Ok(rows)
 }
 
-/// Where the database limits a write's wait only in whole seconds, first locks its row within the timeout of the
-/// transaction around the call, or in short steps.
-pub(crate) async fn lock_in_time<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+/// Where the database limits a write's wait only in whole seconds, first locks its row within the call's timeout,
+/// or in short steps.
+pub(crate) async fn lock_in_time<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     id: &M::Id,
 ) -> Result<(), Error> {
-    let is_timed = session.is_in_timed_transaction() && session.locks().timeouts == Timeouts::PerConnection;
-    if is_timed || session.waits_in_steps() {
+    if locks_before_writing(session) {
         locked::<M, D>(session, Which::Key(id), Locking::FOR_WRITE).await?;
     }
     Ok(())
 }
 
+pub(super) fn locks_before_writing<D: Driver>(session: &Session<'_, D>) -> bool {
+    (session.lock_timeout().is_some() && session.locks().timeouts == Timeouts::PerConnection)
+        || session.waits_in_steps()
+}
+
 /// Locks rows in the order of `ids`, and gives each at its position.
-pub(crate) async fn locked_list<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+pub(crate) async fn locked_list<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     ids: &[&M::Id],
     locking: Locking,
 ) -> Result<Vec<Option<M>>, Error> {

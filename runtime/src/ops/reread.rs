@@ -4,15 +4,15 @@ use super::change::{Original, WithOriginal};
 use super::read::{self, Which};
 use crate::driver::Driver;
 use crate::model::lock::Locking;
-use crate::model::values::Model;
+use crate::model::values::Record;
 use crate::session::Session;
 use crate::types::error::Error;
 use crate::types::tag::Tag;
 
 /// Reads a locked row again after statements of our own transaction may have written it. Fails if writing `fields`
 /// would undo their work.
-pub(crate) async fn after_own_writes<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+pub(crate) async fn after_own_writes<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     original: &Original<M>,
     fields: &[usize],
 ) -> Result<M, Error> {
@@ -26,8 +26,8 @@ pub(crate) async fn after_own_writes<M: Model<D::Backend>, D: Driver>(
 }
 
 /// Locks a row, and fails as stale if it has been written since it was read.
-pub(super) async fn lock_unchanged<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+pub(super) async fn lock_unchanged<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     original: &Original<M>,
     fields: &[usize],
     hashes: bool,

@@ -8,7 +8,7 @@ use crate::driver::Driver;
 use crate::model::Versioned;
 use crate::model::layout::Layout;
 use crate::model::protected::check_counters;
-use crate::model::values::{Clause, Model};
+use crate::model::values::{Clause, Record};
 use crate::session::frame::Scope;
 use crate::session::{Session, retried};
 use crate::sql::ByText;
@@ -19,8 +19,8 @@ use crate::types::outcome::Guarded;
 use crate::types::slots::Slots;
 use crate::types::tag::{Expected, Tag};
 
-pub(crate) async fn update<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+pub(crate) async fn update<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     row: M,
 ) -> Result<M, Error> {
     check_counters(&row)?;
@@ -32,8 +32,8 @@ pub(crate) async fn update<M: Model<D::Backend>, D: Driver>(
 }
 
 /// Saves the fields that the version in `column` guards.
-pub(crate) async fn update_group<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+pub(crate) async fn update_group<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     row: M,
     column: &'static str,
 ) -> Result<M, Error> {
@@ -50,8 +50,8 @@ pub(crate) async fn update_group<M: Model<D::Backend>, D: Driver>(
     retried!(session, write.scope(session), write.save(session))
 }
 
-pub(crate) async fn touch<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+pub(crate) async fn touch<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     row: M,
 ) -> Result<M, Error> {
     session.recall_to_check_version::<M>().await?;
@@ -60,14 +60,15 @@ pub(crate) async fn touch<M: Model<D::Backend>, D: Driver>(
     retried!(session, write.scope(session), write.save(session))
 }
 
-pub(crate) async fn patch<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+pub(crate) async fn patch<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     id: M::Id,
     expected: Expected,
     changes: Clause<'_, D::Backend>,
 ) -> Result<M, Error> {
     let layout = M::LAYOUT;
     let mut changes = Assignments::check(session.backend, layout, changes)?;
+    session.will_write(layout, &changes.columns);
     let needed = changes.slots;
     let candidates = candidates(layout, expected, needed).map_err(|slot| {
         let written = |column: &&str| changes.columns.iter().any(|name| name == column);
@@ -92,8 +93,8 @@ pub(crate) async fn patch<M: Model<D::Backend>, D: Driver>(
     fail_as_stale(session, &id, candidates, found).await
 }
 
-pub(crate) async fn delete<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+pub(crate) async fn delete<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     id: M::Id,
     expected: Expected,
 ) -> Result<(), Error> {
@@ -104,8 +105,8 @@ pub(crate) async fn delete<M: Model<D::Backend>, D: Driver>(
     let mut found = None;
     for tag in candidates.iter().map(Option::as_ref).filter(|tag| tag.is_none_or(|tag| layout.holds(tag))) {
         if !is_ruled_out(tag, found.as_ref()) {
-            let scope = |session: &Session<D>| match is_one_statement::<M, D>(session, tag) {
-                true => Scope::Bare,
+            let scope = |session: &Session<'_, D>| match is_one_statement::<M, D>(session, tag) {
+                true => Scope::Write,
                 false => Scope::Atomic,
             };
             let Some(row) = retried!(session, scope(session), delete_at::<M, D>(session, &id, tag))? else {
@@ -123,14 +124,14 @@ fn is_ruled_out<M: Versioned>(tag: Option<&Tag>, found: Option<&M>) -> bool {
 }
 
 /// Whether a DELETE can check these versions, and its count be believed.
-fn is_one_statement<M: Versioned, D: Driver>(session: &Session<D>, tag: Option<&Tag>) -> bool {
+fn is_one_statement<M: Versioned, D: Driver>(session: &Session<'_, D>, tag: Option<&Tag>) -> bool {
     session.facts().delete == Reaction::Plain
         && tag.is_none_or(|tag| comparable(session.syntax(), M::LAYOUT, tag.slots()))
 }
 
 /// Deletes a row at these versions, or at any. If it has others, gives it as it is.
-pub(super) async fn delete_at<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+pub(super) async fn delete_at<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     id: &M::Id,
     tag: Option<&Tag>,
 ) -> Result<Option<M>, Error> {
@@ -163,8 +164,8 @@ fn candidates(layout: &Layout, expected: Expected, needed: Slots) -> Result<Vec<
 }
 
 /// The error after none of the candidates has matched.
-async fn fail_as_stale<M: Model<D::Backend>, D: Driver, T>(
-    session: &mut Session<D>,
+async fn fail_as_stale<M: Record<D::Backend>, D: Driver, T>(
+    session: &mut Session<'_, D>,
     id: &M::Id,
     mut candidates: Vec<Option<Tag>>,
     mut found: Option<M>,

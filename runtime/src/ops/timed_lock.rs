@@ -9,7 +9,7 @@ use crate::driver::Driver;
 use crate::driver::rows::RowMapper;
 use crate::model::layout::Layout;
 use crate::model::lock::LockMode;
-use crate::model::values::Model;
+use crate::model::values::Record;
 use crate::session::Session;
 use crate::sql::Sql;
 use crate::sql::restriction::Restriction;
@@ -20,8 +20,8 @@ const FIRST_STEP: Duration = Duration::from_millis(32);
 
 /// The server's own limit can end a wait early, and ours can end a statement that never waited. So the wait goes on
 /// while there is time, and the last try does not wait.
-pub(super) async fn select_within<M: Model<D::Backend>, D: Driver, S: RowMapper<M> + Copy>(
-    session: &mut Session<D>,
+pub(super) async fn select_within<M: Record<D::Backend>, D: Driver, S: RowMapper<M> + Copy>(
+    session: &mut Session<'_, D>,
     which: &mut Which<'_, '_, M, D::Backend>,
     within: Restriction,
     mode: LockMode,
@@ -57,7 +57,7 @@ pub(super) async fn select_within<M: Model<D::Backend>, D: Driver, S: RowMapper<
 /// Takes the lock on a table's definition within `timeout`. Behind DDL, preparing a statement waits for that lock
 /// whatever limit the statement carries, so this one is sent as text.
 async fn open_table<D: Driver>(
-    session: &mut Session<D>,
+    session: &mut Session<'_, D>,
     layout: &Layout,
     mode: LockMode,
     timeout: Duration,
@@ -83,7 +83,7 @@ async fn open_table<D: Driver>(
 }
 
 /// Gives the error as `Ok` if the server has only ended a wait for a lock, so that the statement can be tried again.
-async fn expect_timeout<D: Driver>(session: &mut Session<D>, error: Error) -> Result<Error, Error> {
+async fn expect_timeout<D: Driver>(session: &mut Session<'_, D>, error: Error) -> Result<Error, Error> {
     match session.diagnose(error).await {
         error @ Error::LockUnavailable(_) if session.transaction_survived() => Ok(error),
         error => Err(error),

@@ -6,18 +6,8 @@ use crate::session::frame::Scope;
 use crate::session::{Session, retried};
 use crate::types::error::Error;
 
-/// What each attempt of a transaction checks before its closure runs.
-pub(crate) trait Precondition {
-    async fn check<D: Driver>(&self, _session: &mut Session<D>) -> Result<(), Error> {
-        Ok(())
-    }
-}
-
-impl Precondition for () {}
-
 pub(crate) async fn run<B: Body<D, (), T, E>, D: Driver, T, E: From<Error>>(
-    session: &mut Session<D>,
-    precondition: &impl Precondition,
+    session: &mut Session<'_, D>,
     mut body: B,
 ) -> Result<T, E> {
     session.retry.rereads = true;
@@ -28,10 +18,7 @@ pub(crate) async fn run<B: Body<D, (), T, E>, D: Driver, T, E: From<Error>>(
             failed = None;
             Scope::Closure { writing: true }
         },
-        async {
-            precondition.check(session).await?;
-            body::call(&mut body, session, &mut (), &mut failed).await
-        }
+        body::call(&mut body, session, &mut (), &mut failed)
     );
     result.map_err(|error| body::conclude(error, failed))
 }

@@ -9,20 +9,21 @@ use crate::backend::facts::{Key, Reaction};
 use crate::driver::Driver;
 use crate::driver::rows::Strings;
 use crate::model::lock::Locking;
-use crate::model::values::{Clause, Model, Values};
+use crate::model::values::{Clause, Record, Values};
 use crate::session::frame::Scope;
 use crate::session::{Session, retried};
 use crate::sql::inserted::Inserted;
 use crate::sql::{ByText, Sql};
 use crate::types::error::Error;
+use crate::types::tag::Tag;
 
 const OTHER_KEY: Error =
     Error::Invalid("the row to insert does not have the key to lock; give the same key in both");
 const NO_UNIQUE_INDEX: Error =
     Error::Invalid("no unique index covers the key, so two callers could both insert this row; add one");
 
-pub(crate) async fn find_or_insert<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+pub(crate) async fn find_or_insert<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     id: M::Id,
     mut insert: Clause<'_, D::Backend>,
 ) -> Result<M, Error> {
@@ -40,7 +41,7 @@ pub(crate) async fn find_or_insert<M: Model<D::Backend>, D: Driver>(
 
 /// Where locking a missing key locks its gap, two who hold that gap deadlock when they insert. So the insert comes
 /// first. It has no guard, and the facts must be certain before it.
-async fn inserts_first<D: Driver>(session: &mut Session<D>) -> Result<bool, Error> {
+async fn inserts_first<D: Driver>(session: &mut Session<'_, D>) -> Result<bool, Error> {
     if !session.locks().locks_gaps {
         return Ok(false);
     }
@@ -49,8 +50,8 @@ async fn inserts_first<D: Driver>(session: &mut Session<D>) -> Result<bool, Erro
 }
 
 /// The insert is undone if its row has another key.
-async fn insert_then_find<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+async fn insert_then_find<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     id: &M::Id,
     insert: &mut Clause<'_, D::Backend>,
 ) -> Result<M, Error> {
@@ -80,20 +81,21 @@ async fn insert_then_find<M: Model<D::Backend>, D: Driver>(
     }
 }
 
-pub(crate) async fn upsert<M: Model<D::Backend> + Clone + Values<M::Table, D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+pub(crate) async fn upsert<M: Record<D::Backend> + Clone + Values<M::Table, D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
+    expected: Option<Tag>,
     row: M,
 ) -> Result<M, Error> {
     let (id, mut insert) = insert::prepare(session, row.clone()).await?;
-    let mut write = Write::whole(&id, &row, None);
+    let mut write = Write { knows_row: false, ..Write::whole(&id, &row, expected.as_ref()) };
     // An insert without the key could never clash with the existing row.
     if has_generated_key::<M>() {
         return match retried!(session, write.scope(session), write.save(session)) {
             Err(missing @ Error::NotFound { .. }) => {
-                let is_hidden = M::LAYOUT.has_base_query
+                let is_hidden = session.hides_rows()
                     && !retried!(session, Scope::Bare, read::own::<M, D>(session, Which::Key(&id)))?
                         .is_empty();
-                if is_hidden { Err(missing) } else { insert::run(session, &id, &mut insert).await }
+                if is_hidden { Err(missing) } else { insert::run(session, Some(&id), &mut insert).await }
             }
             result => result,
         };
@@ -113,8 +115,8 @@ pub(crate) async fn upsert<M: Model<D::Backend> + Clone + Values<M::Table, D::Ba
 }
 
 /// The quick way to overwrite a row that exists. It does not ask why it has missed.
-async fn try_update<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+async fn try_update<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     write: &mut Write<'_, '_, M, D::Backend>,
 ) -> Result<Option<M>, Error> {
     if session.facts().update == Reaction::Anything {
@@ -131,14 +133,14 @@ async fn try_update<M: Model<D::Backend>, D: Driver>(
 }
 
 /// Gives the locked row, and whether this call inserted it.
-async fn insert_or_lock<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+async fn insert_or_lock<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     id: &M::Id,
     insert: &mut Clause<'_, D::Backend>,
 ) -> Result<(M, bool), Error> {
     let (key, locks_gaps) = (session.facts().key, session.locks().locks_gaps);
     // Only a unique index lets an insert leave an existing row alone.
-    if key != Key::Unique || (M::LAYOUT.has_base_query && !locks_gaps) {
+    if key != Key::Unique || (session.hides_rows() && !locks_gaps) {
         if key == Key::Unknown {
             lock_key::<M, D>(session, id).await?;
         }
@@ -167,7 +169,10 @@ async fn insert_or_lock<M: Model<D::Backend>, D: Driver>(
             let any_row = Locking { is_scoped: false, ..Locking::EXCLUSIVE };
             let found = read::locked(session, Which::Key(id), any_row).await?;
             return match found.is_empty() {
-                false => Ok((read::only(found)?, true)),
+                false => read::check_scope::<M, D>(session, &[id])
+                    .await
+                    .and(read::only(found))
+                    .map(|row| (row, true)),
                 true if is_counted && key == Key::Unique => Err(OTHER_KEY),
                 true => Err(Error::refused(session.table)),
             };
@@ -182,8 +187,8 @@ async fn insert_or_lock<M: Model<D::Backend>, D: Driver>(
 }
 
 /// Keeps our other callers from inserting this key, where no index is known to.
-async fn lock_key<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+async fn lock_key<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     id: &M::Id,
 ) -> Result<(), Error> {
     let (Some(template), string) = (session.locks().key_lock, session.syntax().lexical.string) else {
@@ -206,19 +211,19 @@ async fn lock_key<M: Model<D::Backend>, D: Driver>(
     Ok(held.await.map(drop)?)
 }
 
-/// Locks the row if it exists. One that the model's `base_query` hides can neither be given nor inserted.
-async fn lock_existing<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+/// Locks the row if it exists. One that the model's `base_query` or the call's scope hides can neither be given nor inserted.
+async fn lock_existing<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     id: &M::Id,
 ) -> Result<Option<M>, Error> {
-    let exists = M::LAYOUT.has_base_query && !read::own::<M, D>(session, Which::Key(id)).await?.is_empty();
+    let exists = session.hides_rows() && !read::own::<M, D>(session, Which::Key(id)).await?.is_empty();
     let found = read::locked(session, Which::Key(id), Locking::EXCLUSIVE).await?;
     if found.is_empty() && !exists { Ok(None) } else { read::only(found).map(Some) }
 }
 
 /// Inserts, and says whether it did. If `tolerant`, an existing key is no error.
-async fn try_insert<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+async fn try_insert<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     insert: &mut Clause<'_, D::Backend>,
     tolerant: bool,
 ) -> Result<bool, Error> {

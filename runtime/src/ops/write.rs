@@ -11,7 +11,7 @@ use crate::driver::rows::Numbered;
 use crate::model::Versioned;
 use crate::model::layout::Layout;
 use crate::model::lock::Locking;
-use crate::model::values::{Clause, Model};
+use crate::model::values::{Clause, Record};
 use crate::session::Session;
 use crate::session::frame::Scope;
 use crate::sql::restriction::Restriction;
@@ -54,7 +54,7 @@ pub(crate) fn comparable(syntax: &Syntax, layout: &Layout, versions: Slots) -> b
 
 /// Whether a write of these fields of a row is known to store just what the struct holds.
 pub(crate) fn stores_as_sent<M: Versioned, D: Driver>(
-    session: &Session<D>,
+    session: &Session<'_, D>,
     row: &M,
     mut fields: impl Iterator<Item = usize>,
 ) -> bool {
@@ -83,7 +83,7 @@ pub(crate) fn name_overflow(layout: &Layout, error: DieselError) -> Error {
     }
 }
 
-impl<'a, 'c, M: Model<DB>, DB: Backend> Write<'a, 'c, M, DB> {
+impl<'a, 'c, M: Record<DB>, DB: Backend> Write<'a, 'c, M, DB> {
     pub fn new(id: &'a M::Id, set: Set<'a, 'c, M, DB>, expected: Option<&'a Tag>, advance: Slots) -> Self {
         Self { id, set, expected, advance, condition: None, kept: &[], is_held: false, knows_row: false }
     }
@@ -102,7 +102,7 @@ impl<'a, 'c, M: Model<DB>, DB: Backend> Write<'a, 'c, M, DB> {
     }
 
     /// The least that this write must run in.
-    pub fn scope<D: Driver>(&self, session: &Session<D>) -> Scope {
+    pub fn scope<D: Driver>(&self, session: &Session<'_, D>) -> Scope {
         let is_one_statement = !self.reads_first(session.syntax())
             && (returns_stored_row(session) || self.is_predictable(session));
         let facts = session.facts();
@@ -112,7 +112,7 @@ impl<'a, 'c, M: Model<DB>, DB: Backend> Write<'a, 'c, M, DB> {
             // A savepoint for a trigger that is not known to exist would slow down every such call.
             if facts.has_unseen_triggers { Scope::Reread } else { Scope::Atomic }
         } else if is_one_statement && !session.retry.has_polled() {
-            Scope::Bare
+            Scope::Write
         } else {
             // Only a COMMIT can keep new readers out while it waits for the old ones.
             Scope::Reread
@@ -129,7 +129,7 @@ impl<'a, 'c, M: Model<DB>, DB: Backend> Write<'a, 'c, M, DB> {
     /// Writes, and gives the stored row. If the row is at other versions or fails the condition, gives it as it is.
     pub async fn apply<D: Driver<Backend = DB>>(
         &mut self,
-        session: &mut Session<D>,
+        session: &mut Session<'_, D>,
     ) -> Result<Guarded<M>, Error> {
         if session.facts().update == Reaction::Anything || self.may_be_put_back(session.facts()) {
             return Box::pin(careful::update(session, self, None)).await;
@@ -144,7 +144,7 @@ impl<'a, 'c, M: Model<DB>, DB: Backend> Write<'a, 'c, M, DB> {
     /// Reads the row that was just written with these versions.
     pub(super) async fn read_back<D: Driver<Backend = DB>>(
         &mut self,
-        session: &mut Session<D>,
+        session: &mut Session<'_, D>,
         next: &Tag,
     ) -> Result<M, Error> {
         let stored = read::own::<M, D>(session, Which::Key(self.id)).await?.pop().map(|(row, _)| row);
@@ -156,14 +156,14 @@ impl<'a, 'c, M: Model<DB>, DB: Backend> Write<'a, 'c, M, DB> {
     }
 
     /// As `apply`, where a row at other versions is stale.
-    pub async fn save<D: Driver<Backend = DB>>(&mut self, session: &mut Session<D>) -> Result<M, Error> {
+    pub async fn save<D: Driver<Backend = DB>>(&mut self, session: &mut Session<'_, D>) -> Result<M, Error> {
         self.apply(session).await?.into_result().map_err(|found| self.stale(&found))
     }
 
     /// As `save` for a caller who has the whole row, which is read back only if it may differ from what was sent.
     pub async fn save_whole<D: Driver<Backend = DB>>(
         &mut self,
-        session: &mut Session<D>,
+        session: &mut Session<'_, D>,
     ) -> Result<Written<M>, Error> {
         if !self.is_predictable(session) {
             return self.save(session).await.map(Written::Returned);
@@ -175,10 +175,14 @@ impl<'a, 'c, M: Model<DB>, DB: Backend> Write<'a, 'c, M, DB> {
     }
 
     /// Gives the row that kept the write from matching.
-    async fn explain_miss<D: Driver<Backend = DB>>(&mut self, session: &mut Session<D>) -> Result<M, Error> {
+    async fn explain_miss<D: Driver<Backend = DB>>(
+        &mut self,
+        session: &mut Session<'_, D>,
+    ) -> Result<M, Error> {
         let which = Which::<M, _>::tested(self.id, self.condition.as_deref_mut());
         let found = read::single(M::LAYOUT, read::fresh(session, which).await?)?;
-        // The guard has failed, a policy has hidden the row from the write, or the row has changed again since.
+        // The guard has failed, a policy has hidden the row from the write, the write could move the row out of the
+        // call's scope, or the row has changed again since.
         if self.accepts(&found) { Err(session.distrust().await) } else { Ok(found.0) }
     }
 
@@ -194,11 +198,11 @@ impl<'a, 'c, M: Model<DB>, DB: Backend> Write<'a, 'c, M, DB> {
     /// Runs the UPDATE and nothing else, with these versions to check and to write. Gives `None` if no row matched.
     pub async fn execute<D: Driver<Backend = DB>>(
         &mut self,
-        session: &mut Session<D>,
+        session: &mut Session<'_, D>,
         checked: Option<&Tag>,
         next: Tag,
     ) -> Result<Option<Written<M>>, Error> {
-        let within = session.guarded(self.is_scoped(session));
+        let within = session.guarded_update(self.is_scoped(session));
         let returns = returns_stored_row(session) && !self.is_predictable(session);
         let (backend, is_whole) = (session.backend, matches!(self.set, Set::Row(_)));
         let is_plain_save = is_whole
@@ -240,7 +244,7 @@ impl<'a, 'c, M: Model<DB>, DB: Backend> Write<'a, 'c, M, DB> {
     /// Works out the next versions, and has the expected ones checked by the UPDATE or else under a lock.
     pub async fn check_and_execute<D: Driver<Backend = DB>>(
         &mut self,
-        session: &mut Session<D>,
+        session: &mut Session<'_, D>,
     ) -> Result<Option<Written<M>>, Error> {
         let (layout, expected) = (M::LAYOUT, self.expected);
         let is_expected = |(stored, _): &(M, usize)| expected.is_none_or(|tag| tag.matches(stored));
@@ -254,7 +258,9 @@ impl<'a, 'c, M: Model<DB>, DB: Backend> Write<'a, 'c, M, DB> {
             let next = layout.next(&Tag::of(&stored), self.advance, session.facts().zone)?;
             return self.execute(session, None, next).await;
         }
-        read::lock_in_time::<M, D>(session, self.id).await?;
+        if !self.is_held {
+            read::lock_in_time::<M, D>(session, self.id).await?;
+        }
         match expected.map(|tag| layout.next(tag, self.advance, session.facts().zone)).transpose() {
             Ok(next) => self.execute(session, expected, next.unwrap_or_default()).await,
             // A client may claim the maximum for a row that is nowhere near it.
@@ -265,12 +271,12 @@ impl<'a, 'c, M: Model<DB>, DB: Backend> Write<'a, 'c, M, DB> {
         }
     }
 
-    pub(super) fn is_scoped<D: Driver>(&self, session: &Session<D>) -> bool {
+    pub(super) fn is_scoped<D: Driver>(&self, session: &Session<'_, D>) -> bool {
         !self.is_held || session.facts().key != Key::Unique
     }
 
     /// Whether the struct that is written will be the stored row, once it has its next versions.
-    fn is_predictable<D: Driver>(&self, session: &Session<D>) -> bool {
+    fn is_predictable<D: Driver>(&self, session: &Session<'_, D>) -> bool {
         match self.set {
             Set::Row(row) if self.knows_row => stores_as_sent(session, row, 0..M::LAYOUT.data.len()),
             Set::Fields(row, fields) if self.knows_row => {
@@ -297,6 +303,14 @@ impl<'a, 'c, M: Model<DB>, DB: Backend> Write<'a, 'c, M, DB> {
     ) -> Sql<'_, DB> {
         let mut sql = row::update(backend, within, &self.set, self.advance, next);
         sql.keep(M::LAYOUT, self.kept).where_key::<M>(backend, within, self.id).and_versions::<M>(checked);
+        for &field in &within.pinned {
+            let row = match self.set {
+                Set::Row(row) => row,
+                Set::Fields(row, fields) if fields.contains(&field) => row,
+                _ => continue,
+            };
+            sql.and_pinned(backend, M::LAYOUT, field, |sql| sql.node(M::data_value(row, field, backend)));
+        }
         if let Some(condition) = &self.condition {
             sql.and(&***condition);
         }
@@ -308,7 +322,7 @@ impl<'a, 'c, M: Model<DB>, DB: Backend> Write<'a, 'c, M, DB> {
 }
 
 /// Whether an UPDATE of one row can show that row as it is stored, and that is faster than reading it.
-fn returns_stored_row<D: Driver>(session: &Session<D>) -> bool {
+fn returns_stored_row<D: Driver>(session: &Session<'_, D>) -> bool {
     let is_faster = match session.syntax().returning {
         Returning::Never => false,
         Returning::SingleRows => !(D::BLOCKING && session.is_in_callers_transaction()),

@@ -6,7 +6,7 @@ use super::write::{Write, Written, has_kept_a_version};
 use crate::backend::facts::Reaction;
 use crate::driver::Driver;
 use crate::driver::rows::Numbered;
-use crate::model::values::Model;
+use crate::model::values::Record;
 use crate::session::Session;
 use crate::sql::ByText;
 use crate::sql::list::{self, Entry};
@@ -32,8 +32,8 @@ pub(crate) struct WrittenRows<M> {
 }
 
 /// Writes rows inside a frame. Fails as stale if one that is not locked does not match.
-pub(crate) async fn write_all<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+pub(crate) async fn write_all<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     entries: Vec<Entry<'_, M>>,
     options: WriteOptions<'_>,
 ) -> Result<WrittenRows<M>, Error> {
@@ -67,13 +67,13 @@ pub(crate) async fn write_all<M: Model<D::Backend>, D: Driver>(
 }
 
 /// Runs one UPDATE, and gives the rows that it returns, each with its position.
-async fn write_chunk<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+async fn write_chunk<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     chunk: &[Entry<'_, M>],
     WriteOptions { fields, kept, .. }: WriteOptions<'_>,
 ) -> Result<Vec<(M, usize)>, Error> {
     let (backend, is_held) = (session.backend, chunk[0].expected.is_none());
-    let within = session.guarded(!is_held);
+    let within = session.guarded_update(!is_held);
     let (count, rows) = if let [entry] = chunk {
         let expected = entry.expected.as_ref();
         let mut write = Write { kept, is_held, ..Write::fields(entry.id, entry.row, fields, expected) };

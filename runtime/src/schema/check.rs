@@ -9,7 +9,7 @@ use crate::backend::ddl::triggers::Event;
 use crate::driver::Driver;
 use crate::driver::rows::Strings;
 use crate::model::layout::{Layout, TableName};
-use crate::model::values::Model;
+use crate::model::values::Record;
 use crate::session::frame::Scope;
 use crate::session::{Session, retried};
 use crate::sql::Sql;
@@ -19,8 +19,8 @@ use crate::types::version::Advance;
 /// Above this, JavaScript clients would round a version.
 const CEILING: i128 = 1 << 53;
 
-pub(super) async fn check<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+pub(super) async fn check<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     lookups: Vec<&'static str>,
 ) -> Result<Report, Error> {
     let layout = M::LAYOUT;
@@ -56,7 +56,7 @@ struct Description {
 }
 
 impl Description {
-    async fn read<D: Driver>(session: &mut Session<D>, table: TableName<'_>) -> Result<Self, Error> {
+    async fn read<D: Driver>(session: &mut Session<'_, D>, table: TableName<'_>) -> Result<Self, Error> {
         let (dialect, in_transaction) = (session.dialect(), session.depth()? > 0);
         let conn = &mut session.executor();
         Ok(Self {
@@ -70,7 +70,7 @@ impl Description {
 
 /// Whether some row has more than `limit` in a column.
 async fn exceeds<D: Driver>(
-    session: &mut Session<D>,
+    session: &mut Session<'_, D>,
     layout: &Layout,
     column: &'static str,
     limit: i128,

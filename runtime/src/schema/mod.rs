@@ -3,6 +3,7 @@
 mod check;
 mod fixes;
 
+use crate::model::Versioned;
 use crate::model::columns::Columns;
 
 #[cfg_attr(
@@ -16,9 +17,9 @@ use std::fmt;
 
 pub use self::folding::unfoldable::Unfoldable;
 
-traits! {
-    /// Checks that the database can keep the promises that the model's calls make.
-    pub trait SchemaDsl / AsyncSchemaDsl {
+/// Checks that the database can keep the promises that the model's calls make.
+pub trait SchemaDsl: Versioned {
+    methods! { Self,
         /// Compares the model with its table and the connection's settings, for a test or for start-up.
         ///
         /// It changes nothing. To find versions near their maximum it reads the table once for each version.
@@ -34,6 +35,8 @@ traits! {
         }
     }
 }
+
+impl<M: Versioned> SchemaDsl for M {}
 
 fn names<L: Columns>() -> Vec<&'static str> {
     let mut names = Vec::new();

@@ -16,9 +16,9 @@ use crate::types::tag::Tag;
 /// infers `Marker`. For any other type, implement it with the default marker.
 #[diagnostic::on_unimplemented(
     message = "a retrying transaction cannot look inside `{Self}`",
-    note = "implement `std::error::Error` for it, for instance with thiserror, or `diesel_lock::TransactionError`"
+    note = "implement `std::error::Error` for it, for instance with thiserror, or `diesel_lock::bounds::TransactionError`"
 )]
-pub trait TransactionError<Marker = ()>: From<Error> {
+pub trait TransactionError<Marker = ()> {
     /// The error whose chain of sources may hold one of ours or of Diesel's.
     fn as_error(&self) -> Option<&(dyn StdError + 'static)>;
 }
@@ -27,19 +27,19 @@ pub struct Plain;
 pub struct Boxed;
 pub struct BoxedSendSync;
 
-impl<E: StdError + From<Error> + 'static> TransactionError<Plain> for E {
+impl<E: StdError + 'static> TransactionError<Plain> for E {
     fn as_error(&self) -> Option<&(dyn StdError + 'static)> {
         Some(self)
     }
 }
 
-impl<E: Deref<Target = dyn StdError> + From<Error>> TransactionError<Boxed> for E {
+impl<E: Deref<Target = dyn StdError>> TransactionError<Boxed> for E {
     fn as_error(&self) -> Option<&(dyn StdError + 'static)> {
         Some(&**self)
     }
 }
 
-impl<E: Deref<Target = dyn StdError + Send + Sync> + From<Error>> TransactionError<BoxedSendSync> for E {
+impl<E: Deref<Target = dyn StdError + Send + Sync>> TransactionError<BoxedSendSync> for E {
     fn as_error(&self) -> Option<&(dyn StdError + 'static)> {
         Some(&**self)
     }

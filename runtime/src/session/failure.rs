@@ -12,7 +12,7 @@ use crate::driver::events::TransactionEvent;
 use crate::types::error::Error;
 use crate::types::mark::Mark;
 
-impl<D: Driver> Session<D> {
+impl<D: Driver> Session<'_, D> {
     /// Names the error of a statement of ours, and makes that statement fit to run again. It must run before any
     /// rollback.
     pub async fn diagnose(&mut self, error: Error) -> Error {

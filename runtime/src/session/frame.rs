@@ -19,6 +19,8 @@ use crate::types::error::Error;
 pub(crate) enum Scope {
     /// Nothing: there is at most one write, and no statement after it.
     Bare,
+    /// The one write of a call. It is bare unless the call's policy needs a transaction.
+    Write,
     /// One write, and then reads. This needs a transaction but no savepoint.
     Reread,
     /// A transaction, or a savepoint inside the caller's.
@@ -43,6 +45,8 @@ pub(crate) struct Frame {
     pub(super) ending: Option<Ending>,
     /// The statement that puts the connection's lock timeout back.
     pub(super) restore_waits: Option<String>,
+    /// Whether it lies inside no other transaction or savepoint of the same call.
+    is_first: bool,
 }
 
 impl Frame {
@@ -51,17 +55,27 @@ impl Frame {
     }
 }
 
-impl<D: Driver> Session<D> {
+impl<D: Driver> Session<'_, D> {
     pub async fn open(&mut self, scope: Scope) -> Result<Frame, Error> {
+        let scope = match scope {
+            Scope::Write | Scope::Reread if self.needs_transaction() => Scope::Atomic,
+            Scope::Write => Scope::Bare,
+            scope => scope,
+        };
         let (depth, limit) = (self.depth()?, self.timeout_for(scope));
-        let mut frame = Frame { scope, depth, ending: None, restore_waits: None };
+        let mut frame = Frame { scope, depth, ending: None, restore_waits: None, is_first: !self.has_frame };
         (self.progress, self.transaction_lost) = (Progress::Unwritten, false);
-        if depth > 0 && self.retry.settings.isolation.is_some() {
+        if depth > 0
+            && frame.is_first
+            && self.retry.settings.isolation.is_some()
+            && !self.may_ignore_isolation(depth)
+        {
             return Err(Error::Invalid(
-                "only the outermost transaction can set an isolation level; set it there",
+                "only the outermost transaction can set an isolation level; set it there. Inside Diesel's \
+                 `test_transaction`, call `diesel_lock::testing::mark_test_transaction` first",
             ));
         }
-        if scope == Scope::Bare || (scope == Scope::Reread && depth > 0 && limit.is_none()) {
+        if scope == Scope::Bare || (scope == Scope::Reread && depth > 0) {
             return Ok(frame);
         }
         self.report(TransactionEvent::Begin, &frame);
@@ -70,27 +84,61 @@ impl<D: Driver> Session<D> {
             _ => self.set_savepoint(&frame, limit).await?,
         });
         self.set_depth(depth + 1);
-        let Some(limit) = limit else { return Ok(frame) };
-        match self.limit_waits(limit).await {
-            Ok(restore) => frame.restore_waits = restore,
-            Err(error) => return Err(self.fail(&frame, error.into()).await),
+        if let Err(error) = self.prepare(&mut frame, limit).await {
+            return Err(self.fail(&frame, error).await);
         }
-        if frame.runs_closure() {
+        self.has_frame = true;
+        Ok(frame)
+    }
+
+    async fn prepare(&mut self, frame: &mut Frame, limit: Option<Duration>) -> Result<(), Error> {
+        if let Some(limit) = limit {
+            frame.restore_waits = self.limit_waits(limit).await?;
+        }
+        #[cfg(feature = "named")]
+        if frame.is_first && !self.fences.is_empty() {
+            Box::pin(self.check_fences()).await?;
+        }
+        if let Some(limit) = limit.filter(|_| frame.runs_closure()) {
             self.registration = Some(Registration::new(&mut self.driver, limit));
         }
-        Ok(frame)
+        Ok(())
+    }
+
+    /// A test's transaction has no rivals to be isolated from.
+    fn may_ignore_isolation(&mut self, depth: u32) -> bool {
+        depth == 1 && self.driver.is_in_test_transaction()
+    }
+
+    /// Whether even one statement must be in a transaction, for the sake of the call's policy.
+    fn needs_transaction(&self) -> bool {
+        let settings = &self.retry.settings;
+        (settings.lock_timeout.is_some() && self.locks().timeouts != Timeouts::Polled)
+            || settings.isolation.is_some()
+            || self.has_checks()
+    }
+
+    /// Whether the call's transaction begins by checking a fence, or ends in a failure that a test has asked for.
+    pub fn has_checks(&self) -> bool {
+        #[cfg(feature = "named")]
+        if !self.fences.is_empty() {
+            return true;
+        }
+        #[cfg(feature = "testing")]
+        if !self.injected.is_empty() {
+            return true;
+        }
+        false
     }
 
     /// The lock timeout that a frame of this scope must set in the database.
     fn timeout_for(&self, scope: Scope) -> Option<Duration> {
         match (scope, self.locks().timeouts) {
-            (Scope::Bare, _) | (_, Timeouts::Polled) => None,
+            (Scope::Bare | Scope::Write | Scope::Reread, _) | (_, Timeouts::Polled) => None,
             (Scope::Round { limit }, Timeouts::PerTransaction) => Some(limit),
-            // A combiner sets it once for many rounds, and a locking read carries its own.
-            (Scope::Round { .. } | Scope::Reread, Timeouts::PerConnection) => None,
-            (Scope::Reread | Scope::Atomic | Scope::Lists | Scope::Closure { .. }, _) => {
-                self.retry.settings.lock_timeout
-            }
+            // A combiner sets it once for many rounds.
+            (Scope::Round { .. }, Timeouts::PerConnection) => None,
+            (Scope::Atomic | Scope::Lists | Scope::Closure { .. }, _) => self.retry.settings.lock_timeout,
         }
     }
 
@@ -142,20 +190,34 @@ impl<D: Driver> Session<D> {
         outcome: std::thread::Result<Result<T, Error>>,
     ) -> Result<T, Error> {
         self.registration = None;
+        self.has_frame &= !frame.is_first;
+        #[cfg(feature = "testing")]
+        if let (Ok(Ok(_)), Some(ending), true) = (&outcome, &frame.ending, frame.is_first)
+            && let Some(error) = self.injected.pop_front()
+        {
+            self.undo(&frame, ending).await;
+            self.was_injected = true;
+            return Err(error);
+        }
         match (outcome, &frame.ending) {
             (Ok(Ok(value)), None) => Ok(value),
             (Ok(Ok(value)), Some(ending)) => self.commit(&frame, ending).await.map(|()| value),
             (Ok(Err(error)), _) => Err(self.fail(&frame, error).await),
             (Err(panic), ending) => {
                 if let Some(ending) = ending {
-                    self.report(TransactionEvent::Rollback, &frame);
-                    self.roll_back(&frame, &ending.rollback).await;
-                    self.restore_waits(frame.restore_waits.as_deref()).await;
+                    self.undo(&frame, ending).await;
                 }
                 self.finish();
                 resume_unwind(panic)
             }
         }
+    }
+
+    /// Rolls back a frame in which no statement has failed.
+    async fn undo(&mut self, frame: &Frame, ending: &Ending) {
+        self.report(TransactionEvent::Rollback, frame);
+        self.roll_back(frame, &ending.rollback).await;
+        self.restore_waits(frame.restore_waits.as_deref()).await;
     }
 
     async fn commit(&mut self, frame: &Frame, ending: &Ending) -> Result<(), Error> {

@@ -3,10 +3,16 @@
 pub(crate) mod closure_error;
 mod enclosing;
 mod failure;
+#[cfg(feature = "named")]
+mod fence;
 pub(crate) mod frame;
 mod hidden_error;
+#[cfg(feature = "testing")]
+pub(crate) mod injected;
 pub(crate) mod memory;
 pub(crate) mod retry;
+#[cfg_attr(not(feature = "named"), allow(dead_code, reason = "each feature uses a part of it"))]
+pub(crate) mod statement;
 mod table;
 
 use std::any::TypeId;
@@ -24,20 +30,34 @@ use crate::driver::Driver;
 use crate::driver::erased::Erased;
 use crate::driver::rows::{self, Decode, RowMapper};
 use crate::model::Versioned;
+use crate::model::filters::{Conditions, Options};
 use crate::model::layout::Layout;
-use crate::model::values::Model;
+use crate::model::values::Record;
+use crate::sql::scope::RowScope;
 use crate::sql::syntax::Syntax;
 use crate::sql::{ByText, Sql};
 use crate::types::error::Error;
 use crate::types::observe;
-use crate::types::settings::Settings;
 
-pub(crate) struct Session<D: Driver> {
+pub(crate) struct Session<'s, D: Driver> {
     driver: D,
     pub backend: &'static D::Backend,
     pub retry: Retry,
     /// For metrics only. It is empty for a transaction that belongs to no model.
     pub table: &'static str,
+    /// The call's filters and tenant, until `recall` has made them its `scope`.
+    conditions: Option<Conditions<'s, D::Backend>>,
+    scope: Option<RowScope<'s, D::Backend>>,
+    /// The locks that each of the call's transactions must find held.
+    #[cfg(feature = "named")]
+    pub fences: Vec<Box<dyn crate::types::fence::Fence + 's>>,
+    /// The errors with which a test wants the next attempts to fail.
+    #[cfg(feature = "testing")]
+    injected: std::collections::VecDeque<Error>,
+    /// Whether the last attempt has failed with one of those, which leaves any transaction around it whole.
+    was_injected: bool,
+    /// Whether one of this call's transactions or savepoints is open.
+    has_frame: bool,
     /// The facts about the model's table, once the call has recalled them.
     known: Option<table::Table>,
     /// Whether the attempt has failed only because it must be made in another way.
@@ -91,12 +111,22 @@ impl Progress {
     }
 }
 
-impl<D: Driver> Session<D> {
-    pub fn new(mut driver: D, table: &'static str, mut settings: Settings) -> Self {
+impl<'s, D: Driver> Session<'s, D> {
+    pub fn new(mut driver: D, table: &'static str, options: impl Into<Options<'s, D::Backend>>) -> Self {
+        let options = options.into();
+        let mut settings = options.settings;
         let enclosing_timeout = enclosing::lock_timeout(&mut driver);
         settings.lock_timeout = settings.lock_timeout.map(|own| own.min(enclosing_timeout.unwrap_or(own)));
         Self {
             backend: driver.backend(),
+            conditions: Some(options.conditions).filter(|conditions| conditions.count() > 0),
+            scope: None,
+            #[cfg(feature = "named")]
+            fences: options.fences,
+            #[cfg(feature = "testing")]
+            injected: injected::Injected::take(driver.instrumentation()),
+            was_injected: false,
+            has_frame: false,
             driver,
             retry: Retry::new(settings),
             table,
@@ -136,11 +166,6 @@ impl<D: Driver> Session<D> {
         Ok(self.driver.status().transaction_depth()?.map_or(0, u32::from))
     }
 
-    /// Whether a transaction of ours around this call has a lock timeout.
-    pub fn is_in_timed_transaction(&self) -> bool {
-        self.enclosing_timeout.is_some()
-    }
-
     /// As `recall`, for a call that checks a version which the caller holds. That check does what the server's check of
     /// the snapshot would, and fails as stale without ending the caller's transaction.
     pub async fn recall_to_check_version<M: Versioned>(&mut self) -> Result<(), Error> {
@@ -153,12 +178,20 @@ impl<D: Driver> Session<D> {
         self.outermost == Some(frame::Scope::Reread)
     }
 
-    fn complete<'a>(&self, mut sql: Sql<'a, D::Backend>) -> Sql<'a, D::Backend> {
+    /// Finishes a statement that Diesel's cache would know as `id`, and lends out what it takes to run it.
+    fn complete<'a>(
+        &'a mut self,
+        mut sql: Sql<'a, D::Backend>,
+        id: Option<TypeId>,
+    ) -> (Sql<'a, D::Backend>, &'a mut D, &'a mut Progress) {
         if self.looks_past_snapshot && self.facts().enforces_snapshots {
             sql.rewrite_start(self.syntax().past_snapshot);
         }
+        if let Some(scope) = &self.scope {
+            sql.fill_scope(scope, id);
+        }
         sql.admit(self.backend, self.known.as_ref().map_or(TypeId::of::<()>(), |table| table.subject.model));
-        sql
+        (sql, &mut self.driver, &mut self.progress)
     }
 
     /// Runs a statement that Diesel's cache knows as `Q`, and gives the number of rows that matched.
@@ -166,26 +199,26 @@ impl<D: Driver> Session<D> {
         &'a mut self,
         sql: Sql<'a, D::Backend>,
     ) -> impl Future<Output = QueryResult<usize>> + use<'a, D, Q> {
-        let (is_read, sql) = (sql.is_read(), self.complete(sql));
+        let (is_read, (sql, driver, progress)) = (sql.is_read(), self.complete(sql, Q::query_id()));
         let reply = match sql.is_usual() {
-            true => self.driver.execute(sql.identify::<Q, ()>()),
-            false => self.driver.execute(sql.identify::<ByText, ()>()),
+            true => driver.execute(sql.identify::<Q, ()>()),
+            false => driver.execute(sql.identify::<ByText, ()>()),
         };
-        self.progress.track(is_read, reply.get(), |&count| count)
+        progress.track(is_read, reply.get(), |&count| count)
     }
 
     /// Runs a statement that gives the selection of the model `M`.
-    pub fn fetch<'a, M: Model<D::Backend>, Q: QueryId + 'static, S: RowMapper<M>>(
+    pub fn fetch<'a, M: Record<D::Backend>, Q: QueryId + 'static, S: RowMapper<M>>(
         &'a mut self,
         sql: Sql<'a, D::Backend>,
         mapper: S,
     ) -> impl Future<Output = QueryResult<Vec<S::Output>>> + use<'a, D, M, Q, S> {
-        let (is_read, sql) = (sql.is_read(), self.complete(sql));
+        let (is_read, (sql, driver, progress)) = (sql.is_read(), self.complete(sql, Q::query_id()));
         let rows = match sql.is_usual() {
-            true => rows::fetch::<M, D, Q, S>(&mut self.driver, sql, mapper),
-            false => rows::fetch::<M, D, ByText, S>(&mut self.driver, sql, mapper),
+            true => rows::fetch::<M, D, Q, S>(driver, sql, mapper),
+            false => rows::fetch::<M, D, ByText, S>(driver, sql, mapper),
         };
-        self.progress.track(is_read, rows.get(), Vec::len)
+        progress.track(is_read, rows.get(), Vec::len)
     }
 
     /// Runs a statement that gives rows of plain values.
@@ -194,12 +227,8 @@ impl<D: Driver> Session<D> {
         sql: Sql<'a, D::Backend>,
         reader: R,
     ) -> impl Future<Output = QueryResult<Vec<R::Output>>> + use<'a, D, R> {
-        let sql = self.complete(sql);
-        self.progress.track(
-            sql.is_read(),
-            self.driver.load(sql.identify::<ByText, Untyped>(), reader).get(),
-            Vec::len,
-        )
+        let (sql, driver, progress) = self.complete(sql, None);
+        progress.track(sql.is_read(), driver.load(sql.identify::<ByText, Untyped>(), reader).get(), Vec::len)
     }
 
     /// Runs statements that have no values and write no row, in the way that is fastest on the backend.
@@ -273,8 +302,9 @@ impl<D: Driver> Session<D> {
             return Ok(Duration::ZERO);
         }
         observe::failed_attempt(self.table, &error);
+        let was_injected = std::mem::take(&mut self.was_injected);
         match self.depth() {
-            Ok(depth) => self.retry.after(error, depth == 0),
+            Ok(depth) => self.retry.after(error, depth == 0 || was_injected),
             Err(_) => Err(error),
         }
     }

@@ -124,7 +124,7 @@ mod tests {
     use crate::types::tag::Tag;
 
     fn stale(version: i64) -> Error {
-        Error::stale("t", version.into(), Tag::default()).about(&1)
+        Error::stale("t", version, Tag::default()).about(&1)
     }
 
     fn conflict() -> Error {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::frame::Scope;
 use super::memory::{self, Subject};
 use super::{Session, enclosing, scoped};
-use crate::backend::facts::{self, Facts};
+use crate::backend::facts::{self, Facts, Key, Reaction};
 use crate::backend::locks::Timeouts;
 use crate::driver::Driver;
 use crate::driver::rows::Strings;
@@ -15,6 +15,7 @@ use crate::model::Versioned;
 use crate::model::layout::Layout;
 use crate::sql::Sql;
 use crate::sql::restriction::{Guard, Restriction};
+use crate::sql::scope::RowScope;
 use crate::types::error::Error;
 use crate::types::reply::Reply;
 
@@ -42,13 +43,48 @@ impl Drop for Table {
     }
 }
 
-impl<D: Driver> Session<D> {
+impl<'s, D: Driver> Session<'s, D> {
     /// Gets the facts about the table of `M`, from memory if they are likely to be there. Every call of a model begins
     /// with this. It refuses a table or a connection on which the call could not be right.
     pub async fn recall<M: Versioned>(&mut self) -> Result<(), Error> {
+        self.read_scope(M::LAYOUT);
         let dialect = std::ptr::from_ref(self.syntax()).addr();
         let subject = Subject { model: TypeId::of::<M>(), dialect, is_blocking: D::BLOCKING };
         if self.guess(subject, M::LAYOUT) { Ok(()) } else { Box::pin(self.learn_first()).await }
+    }
+
+    fn read_scope(&mut self, layout: &Layout) {
+        if let Some(conditions) = self.conditions.take() {
+            self.scope = Some(RowScope::new(self.backend, layout, conditions));
+        }
+    }
+
+    /// The call's filters and tenant, once it has recalled its table.
+    pub fn scope(&self) -> Option<&RowScope<'s, D::Backend>> {
+        self.scope.as_ref()
+    }
+
+    /// Notes the columns that a changeset writes. It comes before `recall`.
+    pub fn will_write(&mut self, layout: &Layout, columns: &[String]) {
+        self.read_scope(layout);
+        if let Some(scope) = &mut self.scope {
+            scope.needs_check |= columns.iter().any(|column| scope.reads(column));
+        }
+    }
+
+    /// An update that may move its row out of the call's scope goes the way that reads the row again and can be undone.
+    fn for_scope(&self, facts: Arc<Facts>) -> Arc<Facts> {
+        match &self.scope {
+            Some(scope) if scope.needs_check || facts.generated.iter().any(|column| scope.reads(column)) => {
+                Arc::new(Facts { update: Reaction::Anything, ..(*facts).clone() })
+            }
+            _ => facts,
+        }
+    }
+
+    /// Whether the model's `base_query` or the call's scope leaves out some rows of the table.
+    pub fn hides_rows(&self) -> bool {
+        self.scope.is_some() || self.known.as_ref().is_some_and(|table| table.layout.has_base_query)
     }
 
     /// Says whether there was a guess to go by.
@@ -64,7 +100,7 @@ impl<D: Driver> Session<D> {
         self.known = Some(Table {
             layout,
             subject,
-            facts: facts.unwrap_or_default(),
+            facts: self.for_scope(facts.unwrap_or_default()),
             in_callers_transaction,
             assumed_of,
             unfinished_since: can_be_orphaned.then_some(now),
@@ -117,6 +153,7 @@ impl<D: Driver> Session<D> {
     }
 
     fn adopt(&mut self, facts: Arc<Facts>) {
+        let facts = self.for_scope(facts);
         if let Some(table) = &mut self.known {
             (table.facts, table.assumed_of) = (facts, None);
         }
@@ -203,14 +240,17 @@ impl<D: Driver> Session<D> {
 
     /// Whether an attempt has failed with the error that `start_again` gave.
     pub fn is_starting_again(&self, error: &Error) -> bool {
-        self.starts_again && matches!(error, Error::Database(diesel::result::Error::RollbackTransaction))
+        self.starts_again && error.is_refusal()
     }
 
-    /// For a statement that is right on any table. If it `is_scoped`, it keeps to the model's `base_query`.
+    /// For a statement that is right on any table. If it `is_scoped`, it keeps to the model's `base_query` and the call's
+    /// scope. It keeps to the latter in any case if a row of another tenant could have the same key.
     pub fn unguarded(&self, is_scoped: bool) -> Restriction {
-        let Facts { padded_keys, stamps, .. } = self.facts();
+        let Facts { padded_keys, stamps, key, .. } = self.facts();
         Restriction {
             is_scoped,
+            has_filters: self.scope.is_some() && (is_scoped || *key != Key::Unique),
+            pinned: Vec::new(),
             guard: Guard::Needless,
             padded_keys: padded_keys.clone(),
             stamps: stamps.clone(),
@@ -228,6 +268,12 @@ impl<D: Driver> Session<D> {
             },
         };
         Restriction { guard, ..self.unguarded(is_scoped) }
+    }
+
+    /// As `guarded`, for an UPDATE. It misses a row that it could move out of the call's scope.
+    pub fn guarded_update(&mut self, is_scoped: bool) -> Restriction {
+        let pinned = self.scope.as_ref().map(|scope| scope.pinned.clone()).unwrap_or_default();
+        Restriction { pinned, ..self.guarded(is_scoped) }
     }
 
     /// Whether each wait for a lock must be made of short ones, so that a cancelled call leaves no session behind.

@@ -1,7 +1,7 @@
 //! Finds out which columns a Diesel changeset writes. Its type does not tell, so we read its SQL.
 
 use diesel::QueryResult;
-use diesel::query_builder::QueryFragment;
+use diesel::query_builder::{AstPass, QueryFragment};
 
 use super::syntax::Render;
 use super::tokens::{Lexical, items, tokens};
@@ -31,6 +31,34 @@ impl<'a, DB: Render> Assignments<'a, DB> {
             }
         });
         Ok(Self { slots: slots.collect::<Result<_, _>>()?, clause, columns, is_exact: false })
+    }
+
+    /// Adds the caller's further changes, if there are any.
+    pub fn and(self, backend: &DB, layout: &Layout, more: Option<Clause<'a, DB>>) -> Result<Self, Error> {
+        let more = more.map(|more| Self::check(backend, layout, more)).transpose()?;
+        let Some(more) = more.filter(|more| !more.columns.is_empty()) else { return Ok(self) };
+        if more.columns.iter().any(|name| self.columns.iter().any(|own| own.eq_ignore_ascii_case(name))) {
+            return Err(Error::Invalid(
+                "the further changes set the column that the call itself changes; leave it out",
+            ));
+        }
+        Ok(Self {
+            // In some databases an assignment sees those before it, and the caller's may read our column.
+            clause: Box::new(Both(more.clause, self.clause)),
+            columns: [more.columns, self.columns].concat(),
+            slots: self.slots.union(more.slots),
+            is_exact: false,
+        })
+    }
+}
+
+struct Both<'a, DB>(Clause<'a, DB>, Clause<'a, DB>);
+
+impl<DB: Render> QueryFragment<DB> for Both<'_, DB> {
+    fn walk_ast<'b>(&'b self, mut pass: AstPass<'_, 'b, DB>) -> QueryResult<()> {
+        self.0.walk_ast(pass.reborrow())?;
+        pass.push_sql(", ");
+        self.1.walk_ast(pass)
     }
 }
 

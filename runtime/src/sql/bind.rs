@@ -4,11 +4,11 @@ use std::any::TypeId;
 
 use diesel::expression::{AsExpression, TypedExpressionType};
 use diesel::query_builder::{AstPass, QueryFragment};
-use diesel::sql_types::{Nullable, SqlType, Timestamp};
+use diesel::sql_types::{Nullable, SingleValue, SqlType, Timestamp};
 use diesel::{Column, QueryResult};
 
 use super::syntax::Render;
-use crate::model::values::Node;
+use crate::model::values::{Clause, Node};
 
 /// A value for the column `C`.
 #[diagnostic::on_unimplemented(message = "`{Self}` cannot be written to the column `{C}` on `{DB}`")]
@@ -34,6 +34,33 @@ where
         } else {
             Box::new(self.as_expression())
         }
+    }
+}
+
+/// A value that Diesel's `eq` takes for the column `C`.
+pub trait Assign<C> {
+    type Assignment;
+    fn assign(self) -> Self::Assignment;
+}
+
+impl<T: AsExpression<C::SqlType>, C: Column<SqlType: SingleValue + TypedExpressionType> + Default> Assign<C>
+    for T
+{
+    type Assignment = diesel::dsl::Eq<C, T>;
+
+    fn assign(self) -> Self::Assignment {
+        diesel::ExpressionMethods::eq(C::default(), self)
+    }
+}
+
+/// A value that a condition can compare with the column `C`.
+pub trait Equals<C, DB> {
+    fn condition(self) -> Clause<'static, DB>;
+}
+
+impl<T: Assign<C, Assignment: QueryFragment<DB> + Send + 'static>, C, DB: Render> Equals<C, DB> for T {
+    fn condition(self) -> Clause<'static, DB> {
+        Box::new(self.assign())
     }
 }
 

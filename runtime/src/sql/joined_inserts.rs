@@ -9,58 +9,63 @@ use crate::model::values::{Clause, Values};
 /// With 128 columns this stays under the limit on bound values.
 const MOST_ROWS: usize = 64;
 
-/// Neighbours that have the same SQL share a statement. Lengths are powers of two, so that few are prepared.
 #[doc(hidden)]
 pub fn join_inserts<T, R: Values<T, DB> + 'static, DB: Render>(
     backend: &DB,
     rows: Vec<R>,
 ) -> Vec<Clause<'static, DB>> {
-    let inserts: Vec<_> = rows.into_iter().map(R::insert).collect();
+    join(backend, rows.into_iter().map(R::insert).collect()).into_iter().map(|(_, list)| list).collect()
+}
+
+/// Neighbours that have the same columns share a statement, which is given with its number of rows. Those are powers of
+/// two, so that few statements are prepared.
+pub(crate) fn join<'a, DB: Render>(
+    backend: &DB,
+    inserts: Vec<Clause<'a, DB>>,
+) -> Vec<(usize, Clause<'a, DB>)> {
     let texts: Vec<_> = inserts.iter().map(|insert| backend.text_of(&**insert).unwrap_or_default()).collect();
-    let (mut inserts, mut lists) = (inserts.into_iter(), Vec::<Clause<'static, DB>>::new());
-    for alike in texts.chunk_by(|a, b| a == b) {
-        let (values, mut left) = (placeholders(&alike[0]), alike.len());
-        while left > 0 {
-            let count = if values.is_some() { 1 << left.min(MOST_ROWS).ilog2() } else { 1 };
-            let mut inserts = inserts.by_ref().take(count);
-            let first = inserts.next();
-            let rest = inserts
-                .zip(1..)
-                .map(|(insert, position)| (renumbered(values.unwrap_or_default(), position), insert));
-            lists.extend(first.map(|first| Box::new(List { first, rest: rest.collect() }) as Clause<DB>));
-            left -= count;
+    let parts: Vec<_> = texts.iter().map(|text| split(text)).collect();
+    let (mut inserts, mut lists) = (inserts.into_iter(), Vec::new());
+    for mut alike in parts.chunk_by(|a, b| a.zip(*b).is_some_and(|(a, b)| a.0 == b.0)) {
+        while let Some(rows) = alike.split_off(..1 << alike.len().clamp(1, MOST_ROWS).ilog2()) {
+            let mut bound = 0;
+            let values = rows.iter().map(|row| renumbered(row.unwrap_or_default().1, &mut bound));
+            lists.push((rows.len(), Box::new(List(values.zip(inserts.by_ref()).collect())) as Clause<DB>));
         }
     }
     lists
 }
 
-/// The `(?, ?)` or `($1, $2)` at the end of an INSERT that has only bound values and can stand in a comment.
-fn placeholders(insert: &str) -> Option<&str> {
-    let (_, values) = insert.rsplit_once(" VALUES ")?;
-    let is_bound = |value: &str| {
-        value == "?" || value.strip_prefix('$').is_some_and(|number| number.parse::<usize>().is_ok())
+/// The start of an INSERT and what stands in its `VALUES (..)`, if that is only bound values and defaults, and the
+/// statement can stand in a comment.
+fn split(insert: &str) -> Option<(&str, &str)> {
+    let (start, values) = insert.rsplit_once(" VALUES ")?;
+    let values = values.strip_prefix('(')?.strip_suffix(')')?;
+    let is_plain = |value: &str| {
+        ["?", "DEFAULT"].contains(&value)
+            || value.strip_prefix('$').is_some_and(|number| number.parse::<usize>().is_ok())
     };
-    let are_bound = values.strip_prefix('(')?.strip_suffix(')')?.split(", ").all(is_bound);
-    (are_bound && !insert.contains("*/") && !insert.contains("/*")).then_some(values)
+    (values.split(", ").all(is_plain) && !insert.contains("*/") && !insert.contains("/*"))
+        .then_some((start, values))
 }
 
-/// The placeholders of the row at `position`, given those of the first row.
-fn renumbered(first: &str, position: usize) -> String {
-    let count = first.matches('$').count();
-    let numbered: Vec<_> = (1..=count).map(|number| format!("${}", position * count + number)).collect();
-    if count == 0 { first.into() } else { format!("({})", numbered.join(", ")) }
+/// A row's values, with placeholders that follow those which are `bound` already.
+fn renumbered(values: &str, bound: &mut usize) -> String {
+    let renumber = |value: &str| {
+        *bound += usize::from(value.starts_with('$'));
+        if value.starts_with('$') { format!("${bound}") } else { value.into() }
+    };
+    format!("({})", values.split(", ").map(renumber).collect::<Vec<_>>().join(", "))
 }
 
-struct List<DB> {
-    first: Clause<'static, DB>,
-    /// Each further INSERT, after the placeholders for its values.
-    rest: Vec<(String, Clause<'static, DB>)>,
-}
+/// Each INSERT, after the placeholders for its values.
+struct List<'a, DB>(Vec<(String, Clause<'a, DB>)>);
 
-impl<DB: Render> QueryFragment<DB> for List<DB> {
+impl<DB: Render> QueryFragment<DB> for List<'_, DB> {
     fn walk_ast<'b>(&'b self, mut pass: AstPass<'_, 'b, DB>) -> QueryResult<()> {
-        self.first.walk_ast(pass.reborrow())?;
-        for (values, insert) in &self.rest {
+        let Some(((_, first), rest)) = self.0.split_first() else { return Ok(()) };
+        first.walk_ast(pass.reborrow())?;
+        for (values, insert) in rest {
             // Diesel gives a statement's values only together with its SQL, which the comment hides.
             [", ", values, " /* "].iter().for_each(|text| pass.push_sql(text));
             insert.walk_ast(pass.reborrow())?;
@@ -76,15 +81,11 @@ mod tests {
 
     #[test]
     fn only_plain_rows_are_joined() {
-        assert_eq!(placeholders("INSERT INTO `t` (`a VALUES b`, `c`) VALUES (?, ?)"), Some("(?, ?)"));
-        assert_eq!(
-            placeholders("INSERT INTO t (a, b) VALUES ($1, $2)").map(|first| renumbered(first, 2)).unwrap(),
-            "($5, $6)"
-        );
-        for rest in
-            ["(a, b) VALUES ($1, DEFAULT)", "DEFAULT VALUES", "(`a`) VALUES (? || 'x')", "(`*/`) VALUES (?)"]
-        {
-            assert_eq!(placeholders(&format!("INSERT INTO `t` {rest}")), None);
+        assert_eq!(split("INSERT INTO `t` (`a VALUES b`, `c`) VALUES (?, ?)").unwrap().1, "?, ?");
+        let (_, values) = split("INSERT INTO t (a, b, c) VALUES ($1, DEFAULT, $2)").unwrap();
+        assert_eq!(renumbered(values, &mut 4), "($5, DEFAULT, $6)");
+        for rest in ["DEFAULT VALUES", "(`a`) VALUES (? || 'x')", "(`*/`) VALUES (?)"] {
+            assert_eq!(split(&format!("INSERT INTO `t` {rest}")), None);
         }
     }
 }

@@ -9,7 +9,7 @@ use super::restriction::Restriction;
 use super::syntax::{Cells, Lists, Render};
 use crate::model::Versioned;
 use crate::model::layout::Layout;
-use crate::model::values::{Model, Node, absent};
+use crate::model::values::{Node, Record, absent};
 use crate::types::tag::Tag;
 
 const POSITION: &str = "diesel_lock_rows.column1";
@@ -30,7 +30,7 @@ pub(crate) fn chunk_rows(backend: &impl Render, width: usize) -> usize {
 }
 
 /// How many of the entries fit the next UPDATE of these data fields.
-pub(crate) fn update_rows<M: Model<DB>, DB: Render>(
+pub(crate) fn update_rows<M: Record<DB>, DB: Render>(
     backend: &DB,
     entries: &[Entry<M>],
     fields: &[usize],
@@ -71,7 +71,7 @@ impl Write for Length {
 }
 
 /// Continues a `SELECT selection` with each row's position, and ends before the locking clause.
-pub(crate) fn select<'s, 'a, M: Model<DB>, DB: Render>(
+pub(crate) fn select<'s, 'a, M: Record<DB>, DB: Render>(
     backend: &DB,
     within: &Restriction,
     sql: &'s mut Sql<'a, DB>,
@@ -88,7 +88,7 @@ pub(crate) fn select<'s, 'a, M: Model<DB>, DB: Render>(
 }
 
 /// If it `returns`, it gives each written row with its position.
-pub(crate) fn update<'a, M: Model<DB>, DB: Render>(
+pub(crate) fn update<'a, M: Record<DB>, DB: Render>(
     backend: &DB,
     within: &Restriction,
     entries: &[Entry<'a, M>],
@@ -127,7 +127,7 @@ pub(crate) fn update<'a, M: Model<DB>, DB: Render>(
     sql
 }
 
-pub(crate) fn delete<'a, M: Model<DB>, DB: Render>(
+pub(crate) fn delete<'a, M: Record<DB>, DB: Render>(
     backend: &DB,
     within: &Restriction,
     entries: &[Entry<'a, M>],
@@ -152,7 +152,7 @@ pub(crate) struct Operand<'a> {
 
 /// Gives a row if writing one of the entries would break one of the `checks`, and writes nothing.
 #[cfg(any(feature = "r2d2", feature = "deadpool", feature = "bb8"))]
-pub(crate) fn violations<'a, M: Model<DB>, DB: Render>(
+pub(crate) fn violations<'a, M: Record<DB>, DB: Render>(
     backend: &DB,
     within: &Restriction,
     entries: &[Entry<'a, M>],
@@ -207,7 +207,7 @@ impl Source {
         }
     }
 
-    fn value<'a, M: Model<DB>, DB: Render>(&self, backend: &DB, entry: &Entry<'a, M>) -> Node<'a, DB> {
+    fn value<'a, M: Record<DB>, DB: Render>(&self, backend: &DB, entry: &Entry<'a, M>) -> Node<'a, DB> {
         let version = |tag: Option<&Tag>, slot| {
             tag.and_then(|tag| tag.get(slot)).map_or_else(absent, |number| M::version_value(slot, number))
         };
@@ -235,7 +235,7 @@ struct List<'v, 'a, DB> {
 }
 
 impl<'v, 'a, DB: Render> List<'v, 'a, DB> {
-    fn new<M: Model<DB>>(
+    fn new<M: Record<DB>>(
         backend: &'v DB,
         within: &'v Restriction,
         rows: usize,
@@ -263,14 +263,24 @@ impl<'v, 'a, DB: Render> List<'v, 'a, DB> {
     ) -> &'s mut Sql<'a, DB> {
         let Self { layout, columns, within, .. } = *self;
         let guard = std::mem::discriminant(&within.guard);
-        let shape = (template, columns, self.positions(), within.is_scoped, &within.padded_keys, guard);
+        let shape = (
+            template,
+            columns,
+            self.positions(),
+            (within.is_scoped, &within.pinned),
+            &within.padded_keys,
+            guard,
+        );
         sql.vary_as_list(shape, self.positions().len() * columns.len());
         sql.template(template, |sql, name| match name {
             "list" => self.table(sql),
             "table" => sql.table(layout),
             "keys" => sql.key_names(layout),
             "stored_keys" => sql.list(layout.keys, ", ", |sql, key| sql.column(layout, key.name)),
-            "pairs" => self.pairs(sql, |column| matches!(column, Source::Key(_) | Source::Expected(_))),
+            "pairs" => {
+                self.pins(self.pairs(sql, |column| matches!(column, Source::Key(_) | Source::Expected(_))))
+            }
+            "and_filters" => sql.and_filters(within),
             "pairs_by_key" => self.pairs(sql, |column| matches!(column, Source::Key(_))),
             "set" => set(sql),
             "where" => (self.where_clause)(sql, self.backend, within),
@@ -326,6 +336,15 @@ impl<'v, 'a, DB: Render> List<'v, 'a, DB> {
             sql.text(" ELSE diesel_lock_rows.column").number(column + 2);
         }
         sql.text(" END")
+    }
+
+    fn pins<'s>(&self, sql: &'s mut Sql<'a, DB>) -> &'s mut Sql<'a, DB> {
+        sql.list(self.columns.iter().enumerate(), "", |sql, (index, column)| match *column {
+            Source::Data(field) if self.within.pinned.contains(&field) => {
+                sql.and_pinned(self.backend, self.layout, field, |sql| self.cell(sql, index))
+            }
+            _ => sql,
+        })
     }
 
     /// The condition that pairs each real row of the list with the stored row that equals it in the `compared` columns.

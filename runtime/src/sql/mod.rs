@@ -14,6 +14,7 @@ pub(crate) mod joined_inserts;
 pub(crate) mod list;
 pub(crate) mod restriction;
 pub(crate) mod row;
+pub(crate) mod scope;
 pub(crate) mod syntax;
 pub(crate) mod template;
 pub(crate) mod tokens;
@@ -27,6 +28,7 @@ use diesel::QueryResult;
 use diesel::query_builder::{AstPass, Query, QueryFragment, QueryId};
 
 use self::admission::Variation;
+use self::scope::RowScope;
 use self::syntax::Render;
 use self::template::Piece;
 use crate::model::Versioned;
@@ -43,8 +45,10 @@ pub struct Sql<'a, DB> {
     /// Whether it has the text that a [`Fixed`] id stands for.
     is_usual: bool,
     variation: Option<Variation>,
-    /// For a list: a hash that spares building its text, and the number of its values.
-    list: Option<(u64, usize)>,
+    /// Whether it demands that the fields which the call's scope reads keep their values.
+    has_pins: bool,
+    /// A hash that spares building its text, and for a list the number of its values.
+    shape: Option<(u64, usize)>,
 }
 
 enum Part<'a, DB> {
@@ -53,6 +57,8 @@ enum Part<'a, DB> {
     Name(&'a str),
     Owned(Node<'a, DB>),
     Borrowed(&'a dyn QueryFragment<DB>),
+    /// The place of the call's scope, which the session holds and fills in.
+    Scope,
 }
 
 impl<'a, DB: Render> Sql<'a, DB> {
@@ -61,7 +67,15 @@ impl<'a, DB: Render> Sql<'a, DB> {
     }
 
     fn from_parts(parts: Vec<Part<'a, DB>>) -> Self {
-        Self { parts, cached: true, is_read: false, is_usual: true, variation: None, list: None }
+        Self {
+            parts,
+            cached: true,
+            is_read: false,
+            is_usual: true,
+            variation: None,
+            shape: None,
+            has_pins: false,
+        }
     }
 
     /// Starts a statement that changes nothing.
@@ -91,7 +105,19 @@ impl<'a, DB: Render> Sql<'a, DB> {
         if let Some(Part::Text(start)) = self.parts.first_mut() {
             *start = rewrite(start).into();
             self.is_usual = false;
-            self.list = self.list.map(|(shape, values)| (hash((shape, &*start)), values));
+            self.shape = self.shape.map(|(shape, values)| (hash((shape, &*start)), values));
+        }
+    }
+
+    /// Puts the call's scope in its places. `known_as` is the [`Fixed`] id that the statement would have without it.
+    pub(crate) fn fill_scope(&mut self, scope: &'a RowScope<DB>, known_as: Option<TypeId>) {
+        let places = self.parts.iter_mut().filter(|part| matches!(part, Part::Scope));
+        let count = places.map(|place| *place = Part::Borrowed(&*scope.condition)).count();
+        if count > 0 || self.has_pins {
+            let fixed = known_as.filter(|_| self.is_usual()).map(|id| (hash((id, self.has_pins)), 0));
+            self.shape =
+                self.shape.or(fixed).map(|(shape, values)| (hash((shape, count, scope.shape)), values));
+            self.vary(Variation::Clauses);
         }
     }
 
@@ -179,7 +205,7 @@ impl<'a, DB: Render> Sql<'a, DB> {
 
     /// As `vary`, for a list with this many values. Statements of the same `shape` have the same text.
     pub(crate) fn vary_as_list(&mut self, shape: impl Hash, values: usize) -> &mut Self {
-        self.list = Some((hash((self.list, shape)), values));
+        self.shape = Some((hash((self.shape, shape)), values));
         self.vary(Variation::List)
     }
 
@@ -192,7 +218,7 @@ impl<'a, DB: Render> Sql<'a, DB> {
         };
         // That is room for every size of two kinds of list.
         let budget = 4 * backend.syntax().lists.max_values;
-        self.cached = self.list.or_else(by_text).is_some_and(|(hash, values)| {
+        self.cached = self.shape.or_else(by_text).is_some_and(|(hash, values)| {
             admission::admit([TypeId::of::<DB>(), model], variation, hash, values, budget)
         });
     }
@@ -219,6 +245,7 @@ impl<DB: Render> QueryFragment<DB> for Sql<'_, DB> {
                 Part::Name(name) => pass.push_identifier(name)?,
                 Part::Owned(node) => node.walk_ast(pass.reborrow())?,
                 Part::Borrowed(node) => node.walk_ast(pass.reborrow())?,
+                Part::Scope => template::UNKNOWN_PLACEHOLDER.walk_ast(pass.reborrow())?,
             }
         }
         Ok(())

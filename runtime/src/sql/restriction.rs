@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::Sql;
 use super::admission::Variation;
 use super::syntax::Render;
-use crate::model::layout::TableName;
-use crate::model::values::{Model, Node};
+use super::{Part, Sql};
+use crate::model::layout::{Layout, TableName};
+use crate::model::values::{Node, Record};
 
 /// How a guard's list of databases begins. A guard that finds no entry for its own database may read this as a number.
 pub(crate) const NO_DATABASES: &str = "0";
@@ -16,6 +16,10 @@ pub(crate) const NO_DATABASES: &str = "0";
 pub(crate) struct Restriction {
     /// Whether it keeps to the rows that the model's `base_query` has.
     pub is_scoped: bool,
+    /// Whether it keeps to the call's filters and tenant.
+    pub has_filters: bool,
+    /// The data fields that an UPDATE may only write with the values that they have.
+    pub pinned: Vec<usize>,
     pub guard: Guard,
     pub padded_keys: PaddedKeys,
     /// The data fields whose columns are set `ON UPDATE`, each with the digits of its fraction of a second.
@@ -62,7 +66,7 @@ impl PaddedKeys {
 
 impl<'a, DB: Render> Sql<'a, DB> {
     /// Adds a WHERE clause, to which further conditions are joined with AND.
-    pub(crate) fn where_within<M: Model<DB>>(&mut self, backend: &DB, within: &Restriction) -> &mut Self {
+    pub(crate) fn where_within<M: Record<DB>>(&mut self, backend: &DB, within: &Restriction) -> &mut Self {
         let is_scoped = within.is_scoped && M::LAYOUT.has_base_query;
         self.is_usual &=
             !is_scoped && within.padded_keys.0.is_empty() && !matches!(within.guard, Guard::Omitted);
@@ -71,7 +75,23 @@ impl<'a, DB: Render> Sql<'a, DB> {
         } else {
             self.text(" WHERE 1 = 1");
         }
-        self.and_guard(backend, (M::LAYOUT.table)(), &within.guard)
+        self.and_filters(within).and_guard(backend, (M::LAYOUT.table)(), &within.guard)
+    }
+
+    pub(super) fn and_filters(&mut self, within: &Restriction) -> &mut Self {
+        if within.has_filters { self.text(" AND ").push(Part::Scope) } else { self }
+    }
+
+    /// Demands that a data field has the `value` already.
+    pub(crate) fn and_pinned(
+        &mut self,
+        backend: &DB,
+        layout: &Layout,
+        field: usize,
+        value: impl for<'s> FnOnce(&'s mut Self) -> &'s mut Self,
+    ) -> &mut Self {
+        self.has_pins = true;
+        value(self.text(" AND ").column(layout, layout.data[field].name()).text(backend.syntax().same))
     }
 
     pub(crate) fn and_guard(&mut self, backend: &DB, table: TableName<'a>, guard: &Guard) -> &mut Self {
@@ -90,7 +110,7 @@ impl<'a, DB: Render> Sql<'a, DB> {
         })
     }
 
-    pub(crate) fn where_key<M: Model<DB>>(
+    pub(crate) fn where_key<M: Record<DB>>(
         &mut self,
         backend: &DB,
         within: &Restriction,
@@ -99,7 +119,7 @@ impl<'a, DB: Render> Sql<'a, DB> {
         self.where_within::<M>(backend, within).text(" AND ").is_key::<M>(backend, within, id)
     }
 
-    pub(crate) fn is_key<M: Model<DB>>(
+    pub(crate) fn is_key<M: Record<DB>>(
         &mut self,
         backend: &DB,
         within: &Restriction,

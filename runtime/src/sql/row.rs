@@ -8,7 +8,7 @@ use super::assignments::Assignments;
 use super::restriction::Restriction;
 use super::syntax::Render;
 use crate::model::layout::Layout;
-use crate::model::values::Model;
+use crate::model::values::Record;
 use crate::types::slots::Slots;
 use crate::types::tag::Tag;
 use crate::types::version::Advance;
@@ -23,7 +23,7 @@ pub(crate) enum Set<'a, 'c, M, DB> {
 }
 
 /// `UPDATE .. SET ..`. Of the versions in `advance`, those in `next` get that value and the others count up.
-pub(crate) fn update<'a, M: Model<DB>, DB: Render>(
+pub(crate) fn update<'a, M: Record<DB>, DB: Render>(
     backend: &DB,
     within: &Restriction,
     set: &'a Set<M, DB>,
@@ -80,7 +80,7 @@ pub(crate) fn update<'a, M: Model<DB>, DB: Render>(
 }
 
 /// Deletes a row at these versions, or at any.
-pub(crate) fn delete<'a, M: Model<DB>, DB: Render>(
+pub(crate) fn delete<'a, M: Record<DB>, DB: Render>(
     backend: &DB,
     within: &Restriction,
     id: &'a M::Id,
@@ -131,7 +131,7 @@ impl<'a, DB: Render> Sql<'a, DB> {
         })
     }
 
-    pub(crate) fn and_versions<M: Model<DB>>(&mut self, tag: Option<&Tag>) -> &mut Self {
+    pub(crate) fn and_versions<M: Record<DB>>(&mut self, tag: Option<&Tag>) -> &mut Self {
         for (slot, number) in tag.into_iter().flat_map(Tag::iter) {
             self.text(" AND ")
                 .name(M::LAYOUT.versions[slot].name)
@@ -145,7 +145,7 @@ impl<'a, DB: Render> Sql<'a, DB> {
         self.text(" AND (").clause(condition).text(")")
     }
 
-    pub(crate) fn returning<M: Model<DB>>(&mut self) -> &mut Self {
+    pub(crate) fn returning<M: Record<DB>>(&mut self) -> &mut Self {
         self.text(" RETURNING ").node(M::selection())
     }
 

@@ -42,6 +42,8 @@ pub struct Syntax {
     pub returning: Returning,
     /// The schema of a table that names none, if queries about it need one.
     pub default_schema: Option<&'static str>,
+    /// The operator that is true for equal values, and for two NULLs.
+    pub same: &'static str,
     /// Goes around a bound string, so that it equals its padded form in a column.
     pub padded: [&'static str; 2],
     /// What is assigned to a `{column}` with `ON UPDATE`, which an assignment of its old `{value}` would hold back. Its
@@ -105,7 +107,7 @@ pub struct Arithmetic {
 ///
 /// Their placeholders are the `{list}`, the model's `{table}`, its `{keys}` and `{stored_keys}`, the condition that
 /// `{pairs}` the rows by key and version, the one that `{pairs_by_key}`, the `{where}` clause with our other conditions,
-/// and the assignments to `{set}`.
+/// the call's own filters as `{and_filters}`, and the assignments to `{set}`.
 pub struct Lists {
     /// A table named `diesel_lock_rows` whose `column1` is the position: `{rows}`, `{table}` and `{keys_as_columns}`.
     pub list: &'static str,

@@ -23,6 +23,12 @@ pub fn stamp<T>(counter: &Counter<T>) -> u64 {
     counter.stamp
 }
 
+impl<T> Counter<T> {
+    fn loaded(value: T) -> Self {
+        Self { value, stamp: super::random::generator().u64(1..) }
+    }
+}
+
 impl<T> std::ops::Deref for Counter<T> {
     type Target = T;
 
@@ -35,7 +41,7 @@ impl<T: FromSql<ST, DB>, ST: SingleValue, DB: Backend> Queryable<ST, DB> for Cou
     type Row = T;
 
     fn build(value: T) -> deserialize::Result<Self> {
-        Ok(Self { value, stamp: super::random::generator().u64(1..) })
+        Ok(Self::loaded(value))
     }
 }
 
@@ -69,5 +75,13 @@ impl<T: fmt::Display> fmt::Display for Counter<T> {
 impl<T: serde::Serialize> serde::Serialize for Counter<T> {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         self.value.serialize(serializer)
+    }
+}
+
+/// It counts as loaded, so that a row can be saved after a trip through a cache or a form. The save does not write it.
+#[cfg(feature = "serde")]
+impl<'de, T: serde::Deserialize<'de>> serde::Deserialize<'de> for Counter<T> {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        T::deserialize(deserializer).map(Self::loaded)
     }
 }

@@ -16,7 +16,7 @@ use super::tag::Tag;
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Error {
-    /// The row has changed since this copy of it was loaded.
+    /// The row has changed since this copy of it was loaded. [`Error::stale`] makes one.
     #[non_exhaustive]
     Stale {
         /// The row's table.
@@ -30,8 +30,7 @@ pub enum Error {
         #[doc(hidden)]
         copy: Outdated,
     },
-    /// The row does not exist, or lies outside the model's `base_query`.
-    #[non_exhaustive]
+    /// The row does not exist, or lies outside the model's `base_query` or the call's scope.
     NotFound {
         /// The table, unless the error was converted from Diesel's.
         table: Option<&'static str>,
@@ -40,7 +39,6 @@ pub enum Error {
     },
     /// A trigger, a rule, a row policy or a missing privilege kept the row from being written or locked. Trying again
     /// would not help.
-    #[non_exhaustive]
     Refused {
         /// The row's table.
         table: &'static str,
@@ -49,6 +47,13 @@ pub enum Error {
         /// The error that the database raised. There is none if it only left the row as it was.
         source: Option<DieselError>,
     },
+    /// The write would have left its row outside the call's filters, or with another tenant.
+    OutOfScope {
+        /// The row's table.
+        table: &'static str,
+    },
+    /// The idempotency key has been used for a different request.
+    KeyReused,
     /// A lock was requested outside a transaction, where it would hold nothing.
     NotInTransaction,
     /// Someone else held a lock for longer than the call would wait.
@@ -56,7 +61,6 @@ pub enum Error {
     /// A deadlock or a serialization failure: the whole transaction must be run again.
     Conflict(DieselError),
     /// Every attempt met a stale version or a conflict, until the retries were used up or the deadline had passed.
-    #[non_exhaustive]
     RetriesExhausted {
         /// How often the call was tried.
         attempts: u32,
@@ -68,13 +72,11 @@ pub enum Error {
     /// A statement failed, the closure carried on, and the database had already given up the transaction.
     RolledBack,
     /// The version is at the maximum of its type.
-    #[non_exhaustive]
     VersionOverflow {
         /// The row's table.
         table: &'static str,
     },
     /// A closure or a changeset changed a key, a version or a counter, or a column whose version was not given.
-    #[non_exhaustive]
     ProtectedColumn {
         /// The row's table.
         table: &'static str,
@@ -83,7 +85,6 @@ pub enum Error {
     },
     /// A closure changed a field in its struct, and its own statements or their triggers changed the same field in the
     /// database. Saving the struct would have undone that.
-    #[non_exhaustive]
     WrittenTwice {
         /// The row's table.
         table: &'static str,
@@ -91,13 +92,11 @@ pub enum Error {
         field: &'static str,
     },
     /// A filter or a key that should choose one row matches several.
-    #[non_exhaustive]
     Ambiguous {
         /// The table that was searched.
         table: &'static str,
     },
     /// A batch holds one row twice.
-    #[non_exhaustive]
     RepeatedKey {
         /// The positions of the two copies in the batch.
         positions: [usize; 2],
@@ -105,16 +104,15 @@ pub enum Error {
     /// The amount to add or take is below zero, or not a number.
     NegativeAmount,
     /// The amount to add or take has more decimal places than its column keeps.
-    #[non_exhaustive]
     InexactAmount {
         /// The row's table.
         table: &'static str,
         /// The column that would have rounded the result.
         column: &'static str,
     },
-    /// Someone else held a named lock for longer than the call would wait.
+    /// Someone else held a named lock for longer than the call would wait, or holds an edit lock.
     Busy,
-    /// Someone else may have the named lock by now. Transactions that its guard has committed stay committed.
+    /// Someone else may have the named lock or the edit lock by now. What was committed under it stays committed.
     LockLost,
     /// The store of a named lock failed or did not answer.
     Store(Box<dyn std::error::Error + Send + Sync>),
@@ -130,7 +128,6 @@ pub enum Error {
 
 /// A row of a batch that could not be written.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Rejection {
     /// The row's index in the batch.
     pub position: usize,
@@ -166,11 +163,26 @@ impl std::fmt::Debug for Outdated {
 }
 
 impl Error {
-    pub(crate) fn stale(table: &'static str, expected: Tag, found: Tag) -> Self {
+    /// Diesel's error inside this one, if there is any, for code that already knows what to do with such errors.
+    pub fn as_diesel(&self) -> Option<&DieselError> {
+        match self {
+            Self::Database(source)
+            | Self::Conflict(source)
+            | Self::LockUnavailable(source)
+            | Self::OutcomeUnknown(source)
+            | Self::Refused { source: Some(source), .. } => Some(source),
+            Self::NotFound { .. } => Some(&DieselError::NotFound),
+            Self::RetriesExhausted { last, .. } => last.as_diesel(),
+            _ => None,
+        }
+    }
+
+    /// The error for a row of `table` that has the version `found`.
+    pub fn stale(table: &'static str, expected: impl Into<Tag>, found: impl Into<Tag>) -> Self {
         Self::Stale {
             table,
-            expected,
-            found,
+            expected: expected.into(),
+            found: found.into(),
             batch: Vec::new(),
             copy: Outdated { table, ..Outdated::default() },
         }
@@ -201,7 +213,8 @@ impl Error {
         }
     }
 
-    pub(crate) fn not_found(table: &'static str) -> Self {
+    /// The error for a missing row of `table`.
+    pub fn not_found(table: &'static str) -> Self {
         Self::NotFound { table: Some(table), batch: Vec::new() }
     }
 
@@ -209,7 +222,8 @@ impl Error {
         Self::Refused { table, batch: Vec::new(), source: None }
     }
 
-    pub(crate) fn rejected(table: &'static str, batch: Vec<Rejection>) -> Self {
+    /// The error for a batch with these rejected rows: `Refused` if any is, or else `Stale` if any is, or else `NotFound`.
+    pub fn rejected(table: &'static str, batch: Vec<Rejection>) -> Self {
         // Reloading the stale rows would not get the batch past a refusal.
         if batch.iter().any(Rejection::is_refused) {
             return Self::Refused { table, batch, source: None };
@@ -236,6 +250,10 @@ impl Error {
     /// Stands for an error of the caller's own, which is rolled back and never retried.
     pub(crate) fn refusal() -> Self {
         Self::Database(DieselError::RollbackTransaction)
+    }
+
+    pub(crate) fn is_refusal(&self) -> bool {
+        matches!(self, Self::Database(DieselError::RollbackTransaction))
     }
 }
 
@@ -298,6 +316,12 @@ impl std::fmt::Display for Error {
                 write!(f, "the row of `{table}` does not exist; it may have been deleted")
             }
             Self::NotFound { .. } => f.write_str("the row does not exist; it may have been deleted"),
+            Self::OutOfScope { table } => write!(
+                f,
+                "the write would leave the row of `{table}` outside the call's filters or tenant; nothing was written. \
+                 To test a column that the write changes, use `update_if`, `matching` or a `base_query`"
+            ),
+            Self::KeyReused => f.write_str("the idempotency key has been used for a different request; send a new key"),
             Self::NotInTransaction => f.write_str(
                 "a lock outside a transaction would hold nothing; take it inside `diesel_lock::transaction` or \
                  Diesel's `transaction`",
@@ -318,7 +342,7 @@ impl std::fmt::Display for Error {
                 )
             }
             Self::OutcomeUnknown(_) => {
-                f.write_str("the write may or may not be stored; repeat it only under a unique id or the same version")
+                f.write_str("the write may or may not be stored; repeat it only under an idempotency key or the same version")
             }
             Self::RolledBack => f.write_str(
                 "the transaction was rolled back after a failure that the closure ignored; return such errors, or \
@@ -351,8 +375,8 @@ impl std::fmt::Display for Error {
                 write!(f, "positions {first} and {second} of the batch hold the same row; keep one")
             }
             Self::NegativeAmount => f.write_str("the amount must be zero or more; use `add` to add and `take` to take"),
-            Self::Busy => f.write_str("someone else holds the named lock; try again later or wait longer"),
-            Self::LockLost => f.write_str("the named lock was lost; stop the work, or acquire the lock again"),
+            Self::Busy => f.write_str("someone else holds the named lock or the edit lock; try again later or wait longer"),
+            Self::LockLost => f.write_str("the lock was lost or has ended; stop the work, or take the lock again"),
             Self::Store(_) => f.write_str("the store of the named lock failed; see the error's source"),
             Self::Invalid(reason) => f.write_str(reason),
             Self::Closed => f.write_str("the combiner has been shut down; nothing was written"),
@@ -377,6 +401,21 @@ impl std::error::Error for Error {
             Self::Pool(source) | Self::Store(source) => Some(&**source),
             Self::Database(source) => source.source(),
             _ => None,
+        }
+    }
+}
+
+/// Gives our results the `optional` that Diesel's have.
+pub trait OptionalRow<T> {
+    /// Turns [`Error::NotFound`] into `None`. That of a batch stays an error, since it may have other rows that exist.
+    fn optional(self) -> Result<Option<T>, Error>;
+}
+
+impl<T> OptionalRow<T> for Result<T, Error> {
+    fn optional(self) -> Result<Option<T>, Error> {
+        match self {
+            Err(Error::NotFound { batch, .. }) if batch.is_empty() => Ok(None),
+            result => result.map(Some),
         }
     }
 }

@@ -2,6 +2,8 @@
 
 pub(crate) mod counter;
 pub(crate) mod error;
+#[cfg(feature = "named")]
+pub(crate) mod fence;
 #[cfg(feature = "http")]
 pub(crate) mod http;
 pub(crate) mod mark;

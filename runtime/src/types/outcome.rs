@@ -12,6 +12,13 @@ pub struct Partial<M> {
     pub rejected: Vec<(M, Rejection)>,
 }
 
+impl<M> Partial<M> {
+    /// The written rows if none was rejected, or else the whole outcome as the error.
+    pub fn into_result(self) -> Result<Vec<M>, Self> {
+        if self.rejected.is_empty() { Ok(self.written) } else { Err(self) }
+    }
+}
+
 /// The outcome of a write that a condition guards. A missing row is an error.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[must_use = "after a refusal nothing was written"]
@@ -54,4 +61,14 @@ pub enum Changed<M> {
         /// The fields that both changed. Under [`OnConflict::Report`] there may be none.
         fields: Vec<&'static str>,
     },
+}
+
+impl<M> Changed<M> {
+    /// The saved row, or as the error the stored one and the fields that both changed.
+    pub fn into_result(self) -> Result<M, (M, Vec<&'static str>)> {
+        match self {
+            Self::Saved(row) => Ok(row),
+            Self::Collision { stored, fields } => Err((stored, fields)),
+        }
+    }
 }

@@ -118,7 +118,10 @@ impl Client {
                 {
                     self.settle(&call, choices).await
                 }
+                None if path.is_keyed() => self.repeat(&call, choices).await,
                 None => Outcome::Unknown("cancelled".into()),
+                // A client may also send a request again that was answered.
+                Some(Ok(_)) if path.is_keyed() && random.u8(..4) == 0 => self.repeat(&call, choices).await,
                 Some(result) => outcome(result),
             };
             Event::End(id, outcome).print();
@@ -128,7 +131,19 @@ impl Client {
         }
     }
 
-    /// Does what the manual says: repeats the call with the same id until the database gives a verdict.
+    /// Repeats a call with its key, until the database gives a verdict or the library gives up on one.
+    async fn repeat(&self, call: &Call, choices: Choices) -> Outcome {
+        loop {
+            match paths::make(self, call, choices).await {
+                Err(Failure::Lock(error)) if !matches!(error, Error::OutcomeUnknown(_)) => {
+                    nap(Duration::from_millis(20)).await
+                }
+                result => return outcome(result),
+            }
+        }
+    }
+
+    /// Repeats a call whose receipts have a unique key, until the database gives a verdict.
     async fn settle(&self, call: &Call, choices: Choices) -> Outcome {
         loop {
             match paths::make(self, call, choices).await {

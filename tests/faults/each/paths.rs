@@ -1,9 +1,11 @@
 //! One call through each write path.
 
+use diesel_lock::idempotency::Key;
 use diesel_lock::prelude::*;
 use diesel_lock::{Changed, Guarded, Isolation, OnConflict, Policy, Strategy};
 
 use super::*;
+use crate::coordinator::PATIENCE;
 use crate::workload::Leg;
 
 #[derive(Debug, thiserror::Error)]
@@ -101,6 +103,9 @@ pub async fn make(client: &Client, call: &Call, choices: Choices) -> Result<Vec<
         });
         return Ok(vec![sale.await?]);
     }
+    if call.path.is_keyed() {
+        return keyed(client, call, choices).await;
+    }
     let mut conn = client.checkout().await?;
     let conn = &mut *conn;
     let row = match call.path {
@@ -160,6 +165,29 @@ pub async fn make(client: &Client, call: &Call, choices: Choices) -> Result<Vec<
         }
     };
     Ok(vec![row])
+}
+
+/// The trigger writes the receipts of these calls. A row's balance would show one that was applied twice.
+#[flavor]
+async fn keyed(client: &Client, call: &Call, choices: Choices) -> Result<Vec<Account>, Failure> {
+    let (key, call_id, Leg(id, amount)) = (Key::new("", &call.id.to_string(), call)?, call.id, call.legs[0]);
+    if call.path == Path::KeyedCombiner {
+        let combiner = client.combiner.with(Account::policy().deadline(PATIENCE));
+        let sale = combiner.modify_once_async(&key, id, move |row, _| {
+            row.stamp = call_id;
+            add(row, amount).map(|()| vec![Account { version: row.version + 1, ..row.clone() }])
+        });
+        return Ok(sale.await?.into_inner());
+    }
+    let transfer = async move |conn: &mut Conn| {
+        let mut saved = Vec::new();
+        for row in Account::lock().find_all_async(conn, keys(call)).await? {
+            saved.push(stamped(row, call)?.update_optimistic_async(conn).await?);
+        }
+        Ok::<_, Failure>(saved)
+    };
+    let patient = choices.isolated(Policy::new()).deadline(PATIENCE);
+    Ok(patient.transaction_once_pooled_async(&client.pool, &key, transfer).await?.into_inner())
 }
 
 /// Except for the locked one, these take their rows in any order, and so deadlock.

@@ -1,5 +1,6 @@
 // Included once for each kind of connection; see `on_every_connection!` for the names in scope.
 
+mod edit_locks;
 mod fence;
 mod transaction_locks;
 

@@ -7,7 +7,7 @@ use diesel::sql_types::Text;
 use diesel_async::{AsyncConnection, RunQueryDsl, SimpleAsyncConnection};
 use diesel_lock::Model;
 use diesel_lock::migration::{Migration, Scripts};
-use diesel_lock::schema::{AsyncSchemaDsl, Report};
+use diesel_lock::schema::{Report, SchemaDsl};
 use diesel_lock_tests::{Database, Kind};
 
 /// Evaluates `$body` with a new connection.

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::Pin;
 use std::sync::mpsc;
 
-use diesel_lock::{Combiner, Inserts, IntoKey, Model};
+use diesel_lock::{Combiner, Inserts, Model, bounds::IntoKey};
 use diesel_lock_tests::{Mishap, Relay, block_on};
 use futures_lite::future::poll_once;
 

@@ -1,6 +1,6 @@
 //! The derive on unusual models.
 
-use diesel_lock::{Guarded, IntoKey};
+use diesel_lock::{Guarded, bounds::IntoKey};
 
 use super::*;
 use crate::derive_models::*;

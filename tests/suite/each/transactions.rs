@@ -2,7 +2,7 @@
 
 use std::panic::AssertUnwindSafe;
 
-use diesel_lock::{Isolation, Policy, TransactionError};
+use diesel_lock::{Isolation, Policy, bounds::TransactionError};
 use diesel_lock_tests::Relay;
 
 use super::*;
@@ -15,7 +15,7 @@ async fn bump(conn: &mut Conn, id: i64) -> QueryResult<()> {
 /// Two transactions update two rows in opposite orders with plain Diesel, and fail with `E`.
 #[flavor]
 async fn deadlock_is_retried<
-    E: TransactionError<Marker> + std::fmt::Debug + Send + 'static,
+    E: From<Error> + TransactionError<Marker> + std::fmt::Debug + Send + 'static,
     Marker: 'static,
 >(
     wrap: fn(diesel::result::Error) -> E,

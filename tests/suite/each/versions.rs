@@ -132,7 +132,7 @@ async fn a_grouped_column_is_written_only_under_its_version() {
 #[flavor]
 async fn timestamps_rise<T: Version + Clone + Send + Sync + std::fmt::Debug>(digits: u8, start: &str)
 where
-    Event<T>: Model<Db, Key = i32, Id = i32, Table = events::table> + diesel_lock::HasVersion,
+    Event<T>: Model<Db, Key = i32, Id = i32, Table = events::table> + diesel_lock::bounds::HasVersion,
 {
     let column = KIND.pick("TEXT".into(), format!("TIMESTAMP({digits})"), format!("DATETIME({digits})"));
     let rows = format!("(1, 0, '{start}'), (2, 0, '{start}')");

@@ -63,6 +63,8 @@ pub struct Facts {
     pub has_policies: bool,
     /// The data fields that a unique index other than the key's depends on.
     pub unique_fields: Vec<usize>,
+    /// The generated columns, which a write changes without naming them.
+    pub generated: Vec<String>,
     /// Whether it has a foreign key to itself.
     pub refers_to_itself: bool,
     /// Whether triggers can see the order in which rows are updated, and that in which they are deleted.

@@ -64,6 +64,7 @@ pub(crate) async fn read(
                     (first.parse().unwrap_or(0), second.parse().unwrap_or(0))
             }
             "column" => table.columns.push(Column::from_row(dialect, [first, second, words.into()])),
+            "generated" => reading.facts.generated.push(first),
             "unique" => {
                 table.indexes.push((alike.iter().map(|row| row[2].clone()).collect(), words.is_empty()))
             }
@@ -132,6 +133,8 @@ impl Table {
         facts.padded_keys = PaddedKeys(
             (0..layout.keys.len()).filter(|&index| has_type(layout.keys[index].name, "bpchar")).collect(),
         );
+        let generated = self.columns.iter().filter(|column| column.computed && column.stamp_digits.is_none());
+        facts.generated.extend(generated.map(|column| column.name.clone()));
         facts.is_partial = self.is("partial");
         facts.has_policies = self.is("policed");
         facts.refers_to_itself = self.is("recursive");

@@ -55,6 +55,7 @@ static RULES: CatalogRules = CatalogRules {
     system_columns: &[],
     has_decimals: true,
     has_on_update: true,
+    row_settings: None,
     triggers_see_generated: true,
     triggers_rewrite_rows: false,
     triggers_use_own_schema: true,

@@ -10,6 +10,7 @@ pub(super) static SQL: NamedLockSql = NamedLockSql {
     name_type: "VARBINARY(767)",
     id_type: "VARBINARY(32)",
     table_options: " ENGINE = InnoDB",
+    result_type: "VARBINARY(4096)",
     now: "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01 00:00:00', UTC_TIMESTAMP(6)) DIV 1000)",
     // The condition gives the same answer before and after the first assignment, so their order does not matter.
     take: "INSERT INTO diesel_lock_leases (name, holder, expires_at) \

@@ -3,7 +3,7 @@
 use diesel::QueryResult;
 
 use super::{Postgres, facts};
-use crate::backend::catalog::{Catalog, CatalogRules, Definition, Hazard, TableKind, Trigger};
+use crate::backend::catalog::{Catalog, CatalogRules, Definition, Hazard, RowSettings, TableKind, Trigger};
 use crate::backend::executor::Executor;
 use crate::backend::facts::Reaction;
 use crate::model::layout::{Layout, TableName};
@@ -64,6 +64,22 @@ static RULES: CatalogRules = CatalogRules {
     system_columns: &["xmin"],
     has_decimals: true,
     has_on_update: false,
+    row_settings: Some(RowSettings {
+        // A policy depends only on the functions that are not built in, and we do not know what those read.
+        are_read: concat!(
+            "WITH RECURSIVE sources(source) AS (SELECT ",
+            table_oid!(),
+            "::oid UNION SELECT refobjid FROM sources JOIN pg_rewrite ON ev_class = source AND ev_type = '1'
+                JOIN pg_depend ON classid = 'pg_rewrite'::regclass AND objid = pg_rewrite.oid
+                    AND refclassid = 'pg_class'::regclass
+            ) SELECT 'yes' FROM sources JOIN pg_policy ON polrelid = source WHERE row_security_active(polrelid)
+                AND (concat(pg_get_expr(polqual, polrelid), pg_get_expr(polwithcheck, polrelid)) ~ 'current_setting'
+                    OR EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_policy'::regclass AND objid = pg_policy.oid
+                        AND refclassid = 'pg_proc'::regclass))"
+        ),
+        set: "SELECT set_config({name}, {value}, true), 0",
+        reset: "SELECT coalesce(set_config({name}, NULL, true), ''), 0",
+    }),
     triggers_see_generated: false,
     triggers_rewrite_rows: false,
     triggers_use_own_schema: false,

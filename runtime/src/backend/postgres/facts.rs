@@ -83,6 +83,8 @@ macro_rules! query {
             UNION ALL SELECT 'column', attname::text, 'bpchar'
                 FROM own JOIN pg_attribute ON attrelid = own.oid JOIN pg_type ON pg_type.oid = atttypid
                 WHERE 'bpchar'::regtype IN (atttypid, typbasetype)
+            UNION ALL SELECT 'generated', attname::text, ''
+                FROM own JOIN pg_attribute ON attrelid = own.oid WHERE attgenerated <> ''
             UNION ALL SELECT CASE WHEN indisunique AND indisvalid AND indpred IS NULL THEN 'unique' ELSE 'unique partly' END,
                 indexrelid::text, coalesce(attname::text, '')
                 FROM own JOIN pg_index ON indrelid = own.oid CROSS JOIN unnest(indkey[0:indnkeyatts - 1]) AS number

@@ -6,6 +6,7 @@ pub(super) static SQL: NamedLockSql = NamedLockSql {
     name_type: "TEXT COLLATE \"C\"",
     id_type: "TEXT",
     table_options: "",
+    result_type: "TEXT",
     now: "CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000 AS bigint)",
     take: STANDARD_TAKE,
     taken_count: 1,

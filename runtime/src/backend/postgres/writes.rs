@@ -7,7 +7,7 @@ use crate::sql::tokens::Lexical;
 macro_rules! list_locked {
     ($lock:literal) => {
         concat!(
-            "(SELECT diesel_lock_rows.* FROM {list}, LATERAL (SELECT FROM {table} WHERE {pairs_by_key} ",
+            "(SELECT diesel_lock_rows.* FROM {list}, LATERAL (SELECT FROM {table} WHERE {pairs_by_key}{and_filters} ",
             $lock,
             ") AS diesel_lock_held OFFSET 0) AS diesel_lock_rows"
         )
@@ -28,6 +28,7 @@ pub(super) static SYNTAX: Syntax = Syntax {
     default_schema: None,
     // Compared as text, the column would lose its padding and the value would not.
     padded: ["CAST(", " AS bpchar)"],
+    same: " IS NOT DISTINCT FROM ",
     stamp: "{value}",
     past_snapshot: str::to_owned,
     qualifies_targets: false,

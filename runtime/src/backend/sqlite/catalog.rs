@@ -104,6 +104,7 @@ static RULES: CatalogRules = CatalogRules {
     system_columns: &[],
     has_decimals: false,
     has_on_update: false,
+    row_settings: None,
     triggers_see_generated: true,
     triggers_rewrite_rows: true,
     triggers_use_own_schema: true,

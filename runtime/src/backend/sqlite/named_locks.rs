@@ -8,6 +8,7 @@ pub(super) static SQL: NamedLockSql = NamedLockSql {
     name_type: "TEXT",
     id_type: "TEXT",
     table_options: " WITHOUT ROWID",
+    result_type: "TEXT",
     now: "CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)",
     take: STANDARD_TAKE,
     taken_count: 1,

@@ -7,7 +7,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use diesel_lock::migration::{Database, lock_tables};
+use diesel_lock::migration::{Database, idempotency_table, lock_tables};
 
 use self::directory::Directory;
 
@@ -25,8 +25,14 @@ struct Arguments {
 enum Command {
     /// Give a table a version column, and triggers that make every writer advance it
     Migration(Box<version::Options>),
-    /// Create the tables of named locks
+    /// Create the tables of named locks and edit locks
     LockTables {
+        /// The database that the SQL is for
+        #[arg(long, ignore_case = true)]
+        backend: Database,
+    },
+    /// Create the table of idempotency keys
+    IdempotencyTable {
         /// The database that the SQL is for
         #[arg(long, ignore_case = true)]
         backend: Database,
@@ -34,16 +40,12 @@ enum Command {
 }
 
 fn run(Arguments { command, directory }: Arguments) -> anyhow::Result<String> {
-    match command {
-        Command::Migration(options) => {
-            let scripts = options.scripts()?;
-            Ok(directory.write(&scripts.name, &scripts.up, &scripts.down)? + &options.advice())
-        }
-        Command::LockTables { backend } => {
-            let scripts = lock_tables(backend);
-            directory.write(&scripts.name, &scripts.up, &scripts.down)
-        }
-    }
+    let (scripts, advice) = match command {
+        Command::Migration(options) => (options.scripts()?, options.advice()),
+        Command::LockTables { backend } => (lock_tables(backend), String::new()),
+        Command::IdempotencyTable { backend } => (idempotency_table(backend), String::new()),
+    };
+    Ok(directory.write(&scripts.name, &scripts.up, &scripts.down)? + &advice)
 }
 
 fn main() -> ExitCode {

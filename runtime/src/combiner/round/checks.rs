@@ -7,12 +7,12 @@ use super::write::entry;
 use crate::backend::catalog::Column;
 use crate::driver::Driver;
 use crate::driver::rows::Strings;
-use crate::model::values::Model;
+use crate::model::values::Record;
 use crate::schema::folding::Check;
 use crate::schema::folding::unfoldable::Unfoldable;
 use crate::sql::list::{self, Operand, Source};
 
-impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
+impl<M: Record<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
     pub(super) async fn check_folded(&mut self, all: &[Pending]) -> Result<(), Stop> {
         let (layout, backend, rules) = (M::LAYOUT, self.session.backend, &self.cache.rules);
         let (dialect, lexical) = (self.session.dialect(), &self.session.syntax().lexical);

@@ -5,9 +5,12 @@
 //! into it instead.
 
 mod checks;
+mod keys;
 mod rows;
+mod scope;
 mod write;
 
+use self::keys::Keys;
 use self::rows::RowState;
 use super::cached_rules::CachedRules;
 use super::inserts::Inserts;
@@ -16,7 +19,7 @@ use super::worker::WaitPolicy;
 use crate::driver::Driver;
 use crate::model::Versioned;
 use crate::model::protected::Protected;
-use crate::model::values::Model;
+use crate::model::values::Record;
 use crate::ops::change::changed_fields;
 use crate::schema::folding::{Barrier, Separation};
 use crate::session::Session;
@@ -59,6 +62,19 @@ impl<E: Into<Error>> From<E> for Stop {
     }
 }
 
+/// What a job comes to, unless its idempotency key is taken.
+enum Verdict<M, DB> {
+    Unchanged(Outcome<M>),
+    Change(Change<M, DB>),
+}
+
+struct Change<M, DB> {
+    edited: M,
+    fields: Vec<usize>,
+    next: Tag,
+    inserts: Inserts<DB>,
+}
+
 /// One key of the round.
 struct Row<M> {
     state: RowState<M>,
@@ -89,7 +105,7 @@ struct Pending {
 }
 
 struct Round<'a, M: Versioned, D: Driver> {
-    session: &'a mut Session<D>,
+    session: &'a mut Session<'static, D>,
     cache: &'a mut CachedRules<M>,
     outcomes: &'a mut Vec<Outcome<M>>,
     waiting: WaitPolicy,
@@ -103,13 +119,17 @@ struct Round<'a, M: Versioned, D: Driver> {
     inserts: Inserts<D::Backend>,
     /// The job of each insert, if each has a statement of its own.
     inserters: Vec<usize>,
+    keys: Keys,
+    /// The settings of the connection that the last job has asked for, and whether every job must bring some.
+    settings: Vec<(String, String)>,
+    needs_settings: bool,
     /// Whether nothing more may happen before the commit.
     is_closed: bool,
 }
 
 /// Gives each job an outcome.
-pub(super) async fn run<M: Model<D::Backend, Id: Ord> + Clone, D: Driver>(
-    session: &mut Session<D>,
+pub(super) async fn run<M: Record<D::Backend, Id: Ord> + Clone, D: Driver>(
+    session: &mut Session<'static, D>,
     cache: &mut CachedRules<M>,
     jobs: &mut [Job<M, D::Backend>],
     outcomes: &mut Vec<Outcome<M>>,
@@ -119,7 +139,15 @@ pub(super) async fn run<M: Model<D::Backend, Id: Ord> + Clone, D: Driver>(
     let mut ids: Vec<_> = jobs.iter().map(|job| job.id.clone()).collect();
     ids.sort_unstable();
     ids.dedup();
-    let states = rows::lock::<M, D>(session, &ids, waiting.queue_time().is_some()).await?;
+    let needs_settings = cache.needs_settings(session).await?;
+    // Which rows there are can depend on a job's settings. Each is then locked when its job comes.
+    let locks_late = needs_settings || jobs.iter().any(|job| !job.row_settings.is_empty());
+    let states = match locks_late {
+        true => ids.iter().map(|_| RowState::Missing).collect(),
+        false => rows::lock::<M, D>(session, &ids, waiting.queue_time().is_some()).await?,
+    };
+    // The keys can be read together only if the rows are locked by now.
+    let keys = if locks_late { Keys::default() } else { Keys::read(session, jobs).await? };
     cache.refresh(session, jobs.len() > 1 || waiting != WaitPolicy::Brief).await?;
     let rows = states
         .into_iter()
@@ -133,7 +161,10 @@ pub(super) async fn run<M: Model<D::Backend, Id: Ord> + Clone, D: Driver>(
         waiting,
         ids,
         rows,
-        generation: 0,
+        generation: locks_late.into(),
+        keys,
+        settings: Vec::new(),
+        needs_settings,
         pending,
         inserts,
         inserters: Vec::new(),
@@ -142,45 +173,96 @@ pub(super) async fn run<M: Model<D::Backend, Id: Ord> + Clone, D: Driver>(
     for job in jobs {
         round.take(job).await?;
     }
-    round.write_everything().await
+    round.write_everything().await?;
+    Ok(round.keys.write(round.session).await?)
 }
 
-impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
+impl<M: Record<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
     /// Runs one job, and adds its outcome.
     async fn take(&mut self, job: &mut Job<M, D::Backend>) -> Result<(), Stop> {
-        let index = self.find(&job.id).await?;
-        self.is_closed |= self.would_repeat_a_version(index);
-        if let Some(pending) = self.rows[index].pending.filter(|_| !self.is_closed) {
-            self.pending[pending].is_assumed = true;
+        job.receipt = None;
+        let (index, change) = match self.decide(job).await? {
+            (_, Verdict::Unchanged(outcome @ (Outcome::Later | Outcome::Waits(_)))) => {
+                self.outcomes.push(outcome);
+                return Ok(());
+            }
+            decided => decided,
+        };
+        if let Some(claim) = &job.claim {
+            let result =
+                if let Verdict::Change(change) = &change { change.inserts.result.clone() } else { None };
+            let earlier = match self.keys.earlier(claim) {
+                None => self.keys.settle(self.session, claim, result.as_deref()).await?,
+                earlier => earlier,
+            };
+            if let Some(earlier) = earlier {
+                self.outcomes.push(Outcome::Answer(Answer::Recorded(earlier)));
+                return Ok(());
+            }
+            (job.receipt, job.doubt) = (result.map(|result| claim.receipt(result)), None);
         }
-        let failed = |error| Outcome::Answer(Answer::Failed(error));
-        let outcome = match &self.rows[index].state {
-            _ if self.is_closed => Outcome::Later,
-            RowState::Blocked => Outcome::Waits(Obstacle::Row),
-            RowState::Missing | RowState::Alias(_) => failed(Error::not_found(M::LAYOUT.name())),
-            RowState::Held(row) => {
-                let (protected, mut edited, mut inserts) = (Protected::of(row), row.clone(), Inserts::new());
-                let accepted = job.call.run(&mut edited, &mut inserts);
-                let fields =
-                    if accepted { changed_fields(self.session.backend, row, &edited) } else { Vec::new() };
-                match protected
-                    .check(&edited)
-                    .map(|()| M::LAYOUT.next_of_all(&protected.tag, self.session.facts().zone))
-                {
-                    _ if !accepted => Outcome::Answer(Answer::Refused),
-                    Ok(_) if fields.is_empty() && job.writes == Writes::IfChanged => {
-                        if let Some(pending) = self.rows[index].pending {
-                            self.pending[pending].readers.push(self.outcomes.len());
-                        }
-                        Outcome::Answer(Answer::Saved(row.clone()))
-                    }
-                    Ok(Ok(next)) => return self.accept(index, edited, fields, next, inserts).await,
-                    Ok(Err(error)) | Err(error) => failed(error),
+        match change {
+            Verdict::Unchanged(outcome) => self.outcomes.push(outcome),
+            Verdict::Change(change) => {
+                let changed = if job.is_scoped() { change.fields.clone() } else { Vec::new() };
+                self.accept(index, change).await?;
+                if job.is_scoped() {
+                    Box::pin(self.check_scope(index, job, &changed)).await?;
                 }
             }
-        };
-        self.outcomes.push(outcome);
+        }
         Ok(())
+    }
+
+    /// Runs a job's closure if its row is there for it, and gives the index of that row.
+    async fn decide(
+        &mut self,
+        job: &mut Job<M, D::Backend>,
+    ) -> Result<(usize, Verdict<M, D::Backend>), Stop> {
+        let failed = |error| Verdict::Unchanged(Outcome::Answer(Answer::Failed(error)));
+        let has_settings = self.needs_settings || job.row_settings != self.settings;
+        if has_settings
+            && !self.is_closed
+            && let Err(refusal) = Box::pin(self.apply_settings(&job.row_settings)).await?
+        {
+            return Ok((0, failed(refusal)));
+        }
+        let index = self.find(&job.id).await?;
+        self.is_closed |= self.would_repeat_a_version(index);
+        if self.is_closed {
+            return Ok((index, Verdict::Unchanged(Outcome::Later)));
+        }
+        let is_admitted = !job.is_scoped() || Box::pin(self.admits(index, job)).await?;
+        if let Some(pending) = self.rows[index].pending {
+            self.pending[pending].is_assumed = true;
+        }
+        let row = match &self.rows[index].state {
+            RowState::Blocked if is_admitted => {
+                return Ok((index, Verdict::Unchanged(Outcome::Waits(Obstacle::Row))));
+            }
+            RowState::Held(row) if is_admitted => row,
+            _ => return Ok((index, failed(Error::not_found(M::LAYOUT.name())))),
+        };
+        let (protected, mut edited, mut inserts) = (Protected::of(row), row.clone(), Inserts::new());
+        let is_repeat = job.claim.as_ref().is_some_and(|claim| self.keys.earlier(claim).is_some());
+        if is_repeat || !job.call.run(&mut edited, &mut inserts) {
+            return Ok((index, Verdict::Unchanged(Outcome::Answer(Answer::Refused))));
+        }
+        let fields = changed_fields(self.session.backend, row, &edited);
+        let next = protected
+            .check(&edited)
+            .map(|()| M::LAYOUT.next_of_all(&protected.tag, self.session.facts().zone));
+        let verdict = match next {
+            Ok(_) if fields.is_empty() && job.writes == Writes::IfChanged => {
+                if let Some(pending) = self.rows[index].pending {
+                    self.pending[pending].readers.push(self.outcomes.len());
+                }
+                Verdict::Unchanged(Outcome::Answer(Answer::Saved(row.clone())))
+            }
+            Ok(Ok(next)) => Verdict::Change(Change { edited, fields, next, inserts }),
+            Ok(Err(error)) | Err(error) => failed(error),
+        };
+        Ok((index, verdict))
     }
 
     /// Gives the index of a key's row, after making that row what the database would hold by now.
@@ -231,10 +313,7 @@ impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
     async fn accept(
         &mut self,
         index: usize,
-        edited: M,
-        fields: Vec<usize>,
-        next: Tag,
-        inserts: Inserts<D::Backend>,
+        Change { edited, fields, next, inserts }: Change<M, D::Backend>,
     ) -> Result<(), Stop> {
         let mut of_inserts = Vec::new();
         for table in inserts.tables() {

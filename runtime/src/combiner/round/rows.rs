@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::driver::Driver;
 use crate::model::lock::Locking;
-use crate::model::values::Model;
+use crate::model::values::Record;
 use crate::ops::read::{self, Which};
 use crate::session::Session;
 use crate::sql::list::chunk_rows;
@@ -21,8 +21,8 @@ pub(super) enum RowState<M> {
 }
 
 /// Gives the state of each key's row. Unless it `waits`, rows that are locked elsewhere are passed over.
-pub(super) async fn lock<M: Model<D::Backend>, D: Driver>(
-    session: &mut Session<D>,
+pub(super) async fn lock<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
     ids: &[M::Id],
     waits: bool,
 ) -> Result<Vec<RowState<M>>, Error> {

@@ -11,7 +11,7 @@ use crate::combiner::worker::WaitPolicy;
 use crate::driver::Driver;
 use crate::model::Versioned;
 use crate::model::layout::TableName;
-use crate::model::values::{Clause, Model};
+use crate::model::values::{Clause, Record};
 use crate::ops::change::{WithOriginal, changed_fields};
 use crate::ops::read::{self, Which};
 use crate::ops::reread::after_own_writes;
@@ -23,7 +23,7 @@ use crate::sql::{ByText, Sql};
 use crate::types::error::Error;
 use crate::types::tag::Tag;
 
-impl<M: Model<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
+impl<M: Record<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
     pub(super) async fn write_everything(&mut self) -> Result<(), Stop> {
         self.write_inserts().await?;
         self.write_pending().await

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::panic::AssertUnwindSafe;
 use std::time::{Duration, Instant};
 
+use event_listener::Event;
 use futures_lite::FutureExt;
 
 use super::{Store, WaitPolicy};
@@ -17,6 +18,8 @@ use crate::types::mark::copy;
 
 /// A round that was told not to wait, and has failed only after this long, met a wait that the database cannot shorten.
 const SLOW: Duration = Duration::from_millis(500);
+
+const SETTLING_PAUSE: Duration = Duration::from_millis(20);
 
 /// Commits the jobs and answers their callers. Gives back the ones that must wait, in order.
 pub(super) async fn commit_all<M: Versioned + Send, DB>(
@@ -48,14 +51,14 @@ impl<M: Versioned, DB> Batches<M, DB> {
             let mut batch = self.batches.pop()?;
             // These must not overtake the earlier calls on their row.
             let behind = batch.extract_if(.., |job| self.locked_rows.contains(&job.id));
-            self.blocked.extend(behind.map(|job| Job { obstacle: Some(Obstacle::Row), ..job }));
+            self.blocked.extend(behind.map(|job| job.blocked_by(Obstacle::Row)));
             if !batch.is_empty() {
                 return Some(batch);
             }
         }
     }
 
-    async fn commit(&mut self, store: &mut impl Store<M, DB>, mut batch: Vec<Job<M, DB>>) {
+    async fn commit<S: Store<M, DB>>(&mut self, store: &mut S, mut batch: Vec<Job<M, DB>>) {
         let (start, mut outcomes) = (Instant::now(), Vec::new());
         let commit = store.commit(&mut batch, &mut outcomes, self.waiting);
         match AssertUnwindSafe(commit).catch_unwind().await {
@@ -65,6 +68,10 @@ impl<M: Versioned, DB> Batches<M, DB> {
             }
             Ok(Err(error)) => {
                 store.release().await;
+                // The database may be away for a while, and those that wait for it must not spin.
+                if batch.iter().any(Job::can_settle) {
+                    S::sleep(SETTLING_PAUSE, Event::new().listen()).get().await;
+                }
                 self.after_error(batch, outcomes, error);
             }
             Err(panic) => {
@@ -93,7 +100,7 @@ impl<M: Versioned, DB> Batches<M, DB> {
 
     fn set_aside(&mut self, job: Job<M, DB>, obstacle: Obstacle) {
         self.locked_rows.extend((obstacle == Obstacle::Row).then(|| job.id.clone()));
-        self.blocked.push(Job { obstacle: Some(obstacle), ..job });
+        self.blocked.push(job.blocked_by(obstacle));
     }
 
     /// Sets aside the jobs that a lock has held up, and lets the others go on.
@@ -140,8 +147,13 @@ impl<M: Versioned, DB> Batches<M, DB> {
         let mut again = Vec::new();
         match error {
             Error::OutcomeUnknown(source) if outcomes.len() == batch.len() => {
-                for (job, outcome) in batch.into_iter().zip(outcomes) {
+                for (mut job, outcome) in batch.into_iter().zip(outcomes) {
                     match outcome {
+                        // Its key will show whether this commit was stored.
+                        Outcome::Answer(Answer::Saved(_)) if job.claim.is_some() => {
+                            job.doubt = Some((copy(&source), Instant::now()));
+                            again.push(job);
+                        }
                         Outcome::Answer(Answer::Saved(_)) => {
                             job.answer(Answer::Failed(Error::OutcomeUnknown(copy(&source))))
                         }
@@ -152,12 +164,15 @@ impl<M: Versioned, DB> Batches<M, DB> {
             }
             Error::Pool(source) => {
                 for job in batch {
-                    match source.is::<Exhausted>() && job.time_left() >= SHORTEST_CHECKOUT {
+                    match job.can_settle()
+                        || (source.is::<Exhausted>() && job.time_left() >= SHORTEST_CHECKOUT)
+                    {
                         true => again.push(job),
                         false => job.answer(Answer::Failed(Error::Pool(source.to_string().into()))),
                     }
                 }
             }
+            _ if batch.iter().all(Job::can_settle) && outcomes.is_empty() => again = batch,
             error => self.bisect(batch, Answer::Failed(error)),
         }
         self.batches.push(again);
@@ -166,6 +181,9 @@ impl<M: Versioned, DB> Batches<M, DB> {
     /// A batch that fails is halved and each half run again, until the job at fault stands alone.
     fn bisect(&mut self, batch: Vec<Job<M, DB>>, failure: Answer<M>) {
         match <[_; 1]>::try_from(batch) {
+            Ok([job]) if job.can_settle() && matches!(failure, Answer::Failed(_)) => {
+                self.batches.push(vec![job])
+            }
             Ok([job]) => job.answer(failure),
             Err(batch) => self.halve(batch),
         }

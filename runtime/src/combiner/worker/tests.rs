@@ -9,13 +9,14 @@ use shuttle::thread;
 
 use super::{Store, WaitPolicy, *};
 use crate::combiner::inserts::Inserts;
-use crate::combiner::job::{Answer, Job, Writes, submit};
+use crate::combiner::job::{Answer, Job, Request, Writes, submit};
 use crate::combiner::queue::Queue;
 use crate::combiner::round::Outcome;
 use crate::model::Versioned;
 use crate::model::layout::Layout;
 use crate::types::error::Error;
 use crate::types::reply::Reply;
+use crate::types::settings::Settings;
 
 #[derive(Debug)]
 struct Total(i64);
@@ -23,6 +24,7 @@ struct Total(i64);
 impl Versioned for Total {
     type Table = ();
     type Key = ();
+    type Tenant = ();
     type Id = ();
     const LAYOUT: &'static Layout = &Layout::INVALID;
     fn id_of(_: &Self) {}
@@ -90,9 +92,18 @@ fn explore(capacity: usize, test: fn(&Jobs, &Memory)) {
 fn add(queue: Jobs, amount: i64) -> impl Future<Output = Result<Total, Error>> {
     let change = move |row: &mut Total, _: &mut Inserts<()>| {
         row.0 += amount;
-        Ok(())
+        Ok::<_, Error>(())
     };
-    async move { submit(&queue, (), Writes::Always, change).await }
+    let options = Settings::DEFAULT.into();
+    let request = Request {
+        id: (),
+        writes: Writes::Always,
+        options,
+        tenant: None,
+        row_settings: Vec::new(),
+        claim: None,
+    };
+    async move { submit(&queue, request, change).await?.into_row() }
 }
 
 fn callers(queue: &Jobs, amounts: &[i64]) -> Vec<thread::JoinHandle<Result<Total, Error>>> {

@@ -7,17 +7,11 @@
 use std::sync::Arc;
 
 use super::{Database, Statement};
-use crate::driver::Driver;
 use crate::named::guard::Guard;
 use crate::named::name;
 use crate::named::store::StoreError;
-use crate::ops::transaction::Precondition;
-use crate::session::Session;
 use crate::types::error::Error;
-
-/// On a cluster whose locks stay on their node, only a write collides with a stamp on another node.
-const CHECK_BY_WRITING: &str =
-    "UPDATE diesel_lock_fences SET stamped_at = stamped_at + 1 WHERE name = {name} AND token = {id}";
+use crate::types::fence::{Check, Fence, Proof};
 
 /// What a holder has stamped the fence with.
 pub(in crate::named) struct Stamp {
@@ -39,7 +33,7 @@ pub(in crate::named) async fn stamp(
     // us in.
     let token = name::random_id();
     for step in sql.stamp {
-        match database.run(Statement { id: token.clone(), ..Statement::new(step, &key) }).await {
+        match database.run(Statement::new(step, &key).text("id", &token)).await {
             Ok(_) => {}
             // A lock on the whole database may be anyone's, and says nothing about this name.
             Err(error @ Error::LockUnavailable(_)) if !error.is_busy() => return Ok(None),
@@ -49,8 +43,8 @@ pub(in crate::named) async fn stamp(
     Ok(Some(Stamp { token, on_cluster: database.is_cluster().get() == Some(&true) }))
 }
 
-impl Precondition for Guard {
-    async fn check<D: Driver>(&self, session: &mut Session<D>) -> Result<(), Error> {
+impl Fence for &Guard {
+    fn proof(&self) -> Result<Proof<'_>, Error> {
         let Some(Stamp { token, on_cluster }) = &self.0.stamp else {
             return Err(Error::Invalid("these locks have no fence; make them with `Locks::with_store`"));
         };
@@ -59,16 +53,15 @@ impl Precondition for Guard {
         if self.is_lost() {
             return Err(Error::LockLost);
         }
-        let check = Statement::new(
-            if *on_cluster { CHECK_BY_WRITING } else { session.dialect().named_locks().read_fence },
-            self.0.lease.claim.key(),
-        );
-        let fence = Statement { id: token.clone(), ..check }.run(session).await?;
-        if fence.count == 1 && fence.rows.iter().all(|(latest, _)| latest == token) {
-            return Ok(());
-        }
-        // The store may still count the lock as ours, but it is of no more use.
+        Ok(Proof {
+            name: self.0.lease.claim.key(),
+            token,
+            check: if *on_cluster { Check::Write } else { Check::Read },
+        })
+    }
+
+    /// The store may still count the lock as ours, but it is of no more use.
+    fn note_lost(&self) {
         self.0.lease.end();
-        Err(Error::LockLost)
     }
 }

@@ -5,71 +5,24 @@ mod postgres_listener;
 pub(super) mod prune;
 pub(super) mod scoped;
 pub(super) mod table;
+pub(super) mod timed;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::Boxed;
 use super::background::Threads;
-use crate::backend::{Backend, Dialect};
+use crate::backend::Dialect;
 use crate::driver::Driver;
 use crate::driver::pool::Pool;
-use crate::driver::rows::TextAndInteger;
 use crate::session::frame::Scope;
+use crate::session::statement::{Outcome, Statement};
 use crate::session::{Session, retried};
-use crate::sql::syntax::Render;
-use crate::sql::{ByText, Sql};
 use crate::types::error::Error;
 use crate::types::settings::Settings;
 
 /// How long one statement polls for a write lock. It must end before its request is given up.
 const BUSY_LIMIT: Duration = Duration::from_millis(750);
-
-/// One of the templates of [`NamedLockSql`](crate::backend::named_locks::NamedLockSql), with its values.
-#[derive(Clone, Default)]
-pub(super) struct Statement {
-    sql: &'static str,
-    name: String,
-    id: String,
-    number: i64,
-}
-
-/// Each of our SELECTs gives a text and an integer. Other statements give only the count.
-pub(super) struct Outcome {
-    count: usize,
-    rows: Vec<(String, i32)>,
-}
-
-impl Statement {
-    fn new(sql: &'static str, name: &str) -> Self {
-        Self { sql, name: name.into(), ..Self::default() }
-    }
-
-    fn is_select(&self) -> bool {
-        self.sql.starts_with("SELECT")
-    }
-
-    fn build<DB: Backend>(&self, backend: &DB) -> Sql<'_, DB> {
-        let mut sql = if self.is_select() { Sql::read() } else { Sql::new() };
-        sql.template(self.sql, |sql, name| match name {
-            "name" => sql.node(DB::bind_text(self.name.clone())),
-            "id" => sql.node(DB::bind_text(self.id.clone())),
-            "number" => sql.node(DB::bind_integer(self.number)),
-            "now" => sql.text(backend.dialect().named_locks().now),
-            _ => sql.unknown_placeholder(),
-        });
-        sql
-    }
-
-    async fn run<D: Driver>(&self, session: &mut Session<D>) -> Result<Outcome, Error> {
-        let backend = session.backend;
-        if self.is_select() {
-            let rows = session.load(self.build(backend), TextAndInteger).await?;
-            return Ok(Outcome { count: rows.len(), rows });
-        }
-        Ok(Outcome { count: session.execute::<ByText>(self.build(backend)).await?, rows: Vec::new() })
-    }
-}
 
 /// A pool, whatever its type. Each statement has a connection and a transaction to itself.
 pub(super) trait Database: Send + Sync {

@@ -15,7 +15,10 @@ use crate::types::settings::Settings;
 /// the rows that are in use as well.
 const LEASES: [&str; 2] = [
     "SELECT name, 0 FROM diesel_lock_leases WHERE name > {name} AND expires_at <= {now} ORDER BY name LIMIT 200",
-    "DELETE FROM diesel_lock_leases WHERE name = {name} AND expires_at <= {now}",
+    // The row that names an edit lock's owner is not renewed. It stays for as long as its fence holds.
+    "DELETE FROM diesel_lock_leases WHERE name = {name} AND expires_at <= {now} AND NOT EXISTS \
+     (SELECT 1 FROM diesel_lock_fences WHERE diesel_lock_fences.name = {fence} \
+     AND token = diesel_lock_leases.holder AND stamped_at > {now})",
 ];
 const FENCES: [&str; 2] = [
     "SELECT name, 0 FROM diesel_lock_fences WHERE name > {name} AND stamped_at <= {now} - {number} AND NOT EXISTS \
@@ -43,20 +46,22 @@ pub fn prune_async<C: crate::driver::asynchronous::AsyncLockConnection>(
     run!(asynchronous, "prune", "", conn, Settings::DEFAULT, delete_unused, idle = idle)
 }
 
-async fn delete_unused<D: Driver>(session: &mut Session<D>, idle: Duration) -> Result<usize, Error> {
+async fn delete_unused<D: Driver>(session: &mut Session<'_, D>, idle: Duration) -> Result<usize, Error> {
     let (number, mut deleted) = (idle.as_millis().try_into().unwrap_or(i64::MAX), 0);
     for [find, delete] in [LEASES, FENCES] {
-        let mut page = Statement { number, ..Statement::new(find, "") };
+        let mut page = Statement::new(find, "").number("number", number);
         loop {
             session.retry = Retry::new(Settings::DEFAULT);
             let rows = retried!(session, Scope::Bare, page.run(session))?.rows;
             let Some((last, _)) = rows.last() else { break };
             // One commit each: a name is busy for as long as its row is locked.
             for (name, _) in &rows {
-                let delete = Statement { number, ..Statement::new(delete, name) };
+                let delete = Statement::new(delete, name)
+                    .number("number", number)
+                    .text("fence", name.rsplit_once('/').map_or("", |(fence, _)| fence));
                 deleted += retried!(session, Scope::Bare, delete.run(session))?.count;
             }
-            page.name.clone_from(last);
+            page = Statement::new(find, last).number("number", number);
         }
     }
     Ok(deleted)

@@ -41,7 +41,7 @@ fn waiting(timeout: Duration) -> Settings {
     Settings { lock_timeout: Some(timeout), ..Settings::DEFAULT }
 }
 
-async fn lock<D: Driver>(session: &mut Session<D>, name: &str) -> Result<(), Error> {
+async fn lock<D: Driver>(session: &mut Session<'_, D>, name: &str) -> Result<(), Error> {
     let timeout = session.lock_timeout().unwrap_or_default();
     let key = name::key(name)?;
     if session.depth()? == 0 {
@@ -64,13 +64,13 @@ async fn lock<D: Driver>(session: &mut Session<D>, name: &str) -> Result<(), Err
 }
 
 async fn advisory<D: Driver>(
-    session: &mut Session<D>,
+    session: &mut Session<'_, D>,
     statements: [&'static str; 2],
     key: &str,
     timeout: Duration,
 ) -> Result<(), Error> {
     let number = name::digest(key).iter().take(8).fold(0_i64, |number, &byte| number << 8 | i64::from(byte));
-    let [try_lock, lock] = statements.map(|sql| Statement { number, ..Statement::new(sql, "") });
+    let [try_lock, lock] = statements.map(|sql| Statement::new(sql, "").number("number", number));
     let tried = try_lock.run(session).await?;
     if tried.rows.iter().any(|&(_, taken)| taken == 1) {
         return Ok(());
@@ -82,14 +82,14 @@ async fn advisory<D: Driver>(
 }
 
 async fn row<D: Driver>(
-    session: &mut Session<D>,
+    session: &mut Session<'_, D>,
     stamp: &'static str,
     key: &str,
     timeout: Duration,
 ) -> Result<(), Error> {
     let restore = scoped!(session, Scope::Bare, async { Ok(session.limit_waits(timeout).await?) })?;
     // No key has a slash, so this is not the fence of any lock.
-    let stamp = Statement { id: name::random_id(), ..Statement::new(stamp, &format!("/{key}")) };
+    let stamp = Statement::new(stamp, &format!("/{key}")).text("id", &name::random_id());
     let result = scoped!(session, Scope::Bare, stamp.run(session));
     // This cannot run in a frame, which a connection that has just lost its transaction would refuse.
     let restored = match &restore {

@@ -40,8 +40,8 @@ impl Table {
     }
 
     async fn run(&self, claim: &Claim, sql: &'static str) -> Result<Outcome, StoreError> {
-        let (id, number) = (claim.id().into(), claim.lease_millis());
-        Ok(self.database.run(Statement { id, number, ..Statement::new(sql, claim.key()) }).await?)
+        let statement = Statement::new(sql, claim.key()).text("id", claim.id());
+        Ok(self.database.run(statement.number("number", claim.lease_millis())).await?)
     }
 
     /// The live holder, and how long its lease has to run.

@@ -38,7 +38,7 @@ impl InsertRules {
 
     /// For inserts into `table` that go with changes of the model.
     pub async fn read<D: Driver>(
-        session: &mut Session<D>,
+        session: &mut Session<'_, D>,
         layout: &Layout,
         table: TableName<'_>,
     ) -> Result<Self, Error> {

@@ -13,7 +13,7 @@ use crate::backend::catalog::{self, Column, TableKind};
 use crate::backend::facts::storage::Storage;
 use crate::driver::Driver;
 use crate::model::layout::{Layout, TableName};
-use crate::model::values::Model;
+use crate::model::values::Record;
 use crate::session::Session;
 use crate::sql::syntax::Render;
 use crate::sql::tokens::tokens;
@@ -91,7 +91,7 @@ impl Rules {
         }
     }
 
-    pub async fn read<M: Model<D::Backend>, D: Driver>(session: &mut Session<D>) -> Result<Self, Error> {
+    pub async fn read<M: Record<D::Backend>, D: Driver>(session: &mut Session<'_, D>) -> Result<Self, Error> {
         let (layout, table) = (M::LAYOUT, (M::LAYOUT.table)());
         let (dialect, lexical, facts) =
             (session.dialect(), &session.syntax().lexical, session.dialect().catalog());
