@@ -9,12 +9,21 @@ use axum::routing::get;
 use axum::{Json, Router};
 use diesel_lock::{Error, Expected, IfMatchError, Versioned};
 
+use crate::checkout;
 use crate::store::{Edit, Product, Store};
 
 pub fn router<S: Store>(store: S) -> Router {
     Router::new()
         .route("/", get(Html(include_str!("page.html"))))
         .route("/page.js", get(([(CONTENT_TYPE, "text/javascript")], include_str!("page.js"))))
+        .route("/checkout.js", get(([(CONTENT_TYPE, "text/javascript")], include_str!("checkout.js"))))
+        .route(
+            "/products/{id}/lock",
+            get(checkout::show::<S>)
+                .post(checkout::take::<S>)
+                .put(checkout::renew::<S>)
+                .delete(checkout::release::<S>),
+        )
         .route("/products", get(list::<S>))
         .route("/products/{id}", get(show::<S>).patch(edit::<S>).delete(remove::<S>))
         .fallback(async || Failure(StatusCode::NOT_FOUND, "There is nothing at this address.".into()))
@@ -22,7 +31,7 @@ pub fn router<S: Store>(store: S) -> Router {
 }
 
 /// `Path<i64>`, with a refusal that a person can read.
-struct Id(i64);
+pub struct Id(pub i64);
 
 impl<S: Send + Sync> FromRequestParts<S> for Id {
     type Rejection = Failure;
@@ -52,7 +61,7 @@ async fn edit<S: Store>(
 ) -> Result<Response, Failure> {
     let expected = Expected::if_match(&headers)?;
     validate(&edit).map_err(|reason| Failure(StatusCode::UNPROCESSABLE_ENTITY, reason.into()))?;
-    match store.edit(id, expected, edit).await {
+    match store.edit(id, expected, checkout::token(&headers), edit).await {
         Ok(saved) => Ok(tagged(StatusCode::OK, saved)),
         Err(error) => refusal(&store, id, error).await,
     }
@@ -63,7 +72,7 @@ async fn remove<S: Store>(
     Id(id): Id,
     headers: HeaderMap,
 ) -> Result<Response, Failure> {
-    match store.remove(id, Expected::if_match(&headers)?).await {
+    match store.remove(id, Expected::if_match(&headers)?, checkout::token(&headers)).await {
         Ok(()) => Ok(StatusCode::NO_CONTENT.into_response()),
         Err(error) => refusal(&store, id, error).await,
     }
@@ -95,7 +104,7 @@ fn tagged(status: StatusCode, product: Product) -> Response {
         .into_response()
 }
 
-pub struct Failure(StatusCode, String);
+pub struct Failure(pub StatusCode, pub String);
 
 impl From<IfMatchError> for Failure {
     fn from(error: IfMatchError) -> Self {
@@ -108,6 +117,10 @@ impl From<anyhow::Error> for Failure {
         let (status, reason) = match error.downcast_ref() {
             Some(Error::NotFound { .. }) => {
                 (StatusCode::NOT_FOUND, "There is no such product. It may have been deleted.")
+            }
+            Some(Error::Busy) => (StatusCode::LOCKED, "Someone else has checked this product out."),
+            Some(Error::LockLost) => {
+                (StatusCode::LOCKED, "Your check-out has ended, or someone has taken it over.")
             }
             Some(Error::OutcomeUnknown(_)) => (
                 StatusCode::BAD_GATEWAY,

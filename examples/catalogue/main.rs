@@ -3,6 +3,7 @@
 //! `cargo run --example catalogue`, then open the address that it prints in two tabs.
 
 mod api;
+mod checkout;
 mod store;
 #[cfg(test)]
 mod tests;

@@ -1,3 +1,5 @@
+import { lockHeader, offerLock, showLock } from "/checkout.js";
+
 const FIELDS = { name: "Name", description: "Description", stock: "Stock" };
 const NO_REPLY = "No reply came, so the change may or may not be stored. It is safe to try again.";
 
@@ -101,9 +103,13 @@ async function save() {
   say("Saving…");
   const reply = await request(address, {
     method: "PATCH",
-    headers: { "Content-Type": "application/json", "If-Match": etag },
+    headers: { "Content-Type": "application/json", "If-Match": etag, ...lockHeader(address) },
     body: JSON.stringify(Object.fromEntries(sent.map((field) => [field, typed(field)]))),
   });
+  if (reply?.status === 423) {
+    sessionStorage.removeItem(address);
+    await showLock(address, request);
+  }
   $("fieldset").disabled = false;
   if (reply?.status !== 200 && reply?.status !== 412) {
     // Another try carries the same ETag, so it is refused if this one was stored.
@@ -147,6 +153,7 @@ async function start() {
   const reply = await load(address);
   etag = reply.etag;
   fill(JSON.parse(reply.text));
+  await offerLock(address, request, say);
   $("fieldset").disabled = false;
 }
 

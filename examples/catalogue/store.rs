@@ -11,10 +11,11 @@ use diesel_async::{
     AsyncConnection, AsyncMariadbConnection, AsyncMysqlConnection, AsyncPgConnection, RunQueryDsl,
     SimpleAsyncConnection,
 };
-use diesel_lock::migration::{Database, Migration};
+use diesel_lock::migration::{Database, Migration, lock_tables};
+use diesel_lock::named::{EditLock, Holder};
 use diesel_lock::prelude::*;
 use diesel_lock::schema::Problem;
-use diesel_lock::{Error, Expected, Policy};
+use diesel_lock::{AsyncLockConnection, Error, Expected, Model, Policy};
 use serde::{Deserialize, Serialize};
 
 diesel::table! {
@@ -66,16 +67,32 @@ const TABLES: &str = "
         (3, 2, 'Mug', 'Stoneware, glazed in blue.', 40)";
 
 /// A person is waiting for each write, and the default wait for SQLite's lock is 30 seconds.
-fn impatient() -> Policy {
-    Policy::new().lock_timeout(Duration::from_secs(5))
+fn impatient() -> Policy<Product> {
+    Product::policy().lock_timeout(Duration::from_secs(5))
 }
 
-/// Gets a stale error past a transaction's retries, which are no use for a version that the client has chosen.
-fn unretried<T>(result: Result<T, Error>) -> Result<Result<T, Error>, Error> {
-    match result {
-        Err(stale @ Error::Stale { .. }) => Ok(Err(stale)),
-        other => other.map(Ok),
-    }
+const CHECK_OUT: Duration = Duration::from_secs(10 * 60);
+
+/// The first two have an owner, and the others a token.
+pub enum LockChange {
+    Take(String),
+    TakeOver(String),
+    Renew(String),
+    Release(String),
+}
+
+/// Gives a product's edit lock, and refuses a write without a token while someone holds it. One that slips past this
+/// check still advances the version, so the holder loses nothing.
+async fn lock_for_write<C: AsyncLockConnection>(
+    conn: &mut C,
+    id: i64,
+    has_token: bool,
+) -> Result<EditLock, Error>
+where
+    Product: Model<C::Backend>,
+{
+    let lock = impatient().edit_lock_async(conn, id).await?;
+    if !has_token && lock.holder_async(conn).await?.is_some() { Err(Error::Busy) } else { Ok(lock) }
 }
 
 /// What the handlers need of a pool. An application with one database would make these calls directly.
@@ -83,8 +100,18 @@ pub trait Store: Clone + Send + Sync + 'static {
     fn open(url: &str) -> impl Future<Output = Result<Self>>;
     fn list(&self) -> impl Future<Output = Result<Vec<Product>>> + Send;
     fn find(&self, id: i64) -> impl Future<Output = Result<Product>> + Send;
-    fn edit(&self, id: i64, at: Expected, edit: Edit) -> impl Future<Output = Result<Product>> + Send;
-    fn remove(&self, id: i64, at: Expected) -> impl Future<Output = Result<()>> + Send;
+    fn edit(
+        &self,
+        id: i64,
+        at: Expected,
+        token: Option<String>,
+        edit: Edit,
+    ) -> impl Future<Output = Result<Product>> + Send;
+    fn remove(&self, id: i64, at: Expected, token: Option<String>)
+    -> impl Future<Output = Result<()>> + Send;
+    fn holder(&self, id: i64) -> impl Future<Output = Result<Option<Holder>>> + Send;
+    /// Gives the token.
+    fn change_lock(&self, id: i64, change: LockChange) -> impl Future<Output = Result<String>> + Send;
 }
 
 macro_rules! stores {
@@ -109,6 +136,7 @@ macro_rules! stores {
                     conn.batch_execute(&Migration::new("product").scripts(Database::$database)?.up).await?;
                 }
                 Product::check_schema_async(conn).await?.into_result()?;
+                conn.batch_execute(&lock_tables(Database::$database).up.replace("CREATE TABLE", "CREATE TABLE IF NOT EXISTS")).await?;
                 Ok(pool)
             }
 
@@ -120,18 +148,38 @@ macro_rules! stores {
                 Ok(product::table.find(id).get_result(&mut self.get().await?).await.map_err(Error::from)?)
             }
 
-            async fn edit(&self, id: i64, at: Expected, edit: Edit) -> Result<Product> {
-                let patch = async move |conn: &mut $connection| {
-                    unretried(Product::patch_async(conn, id, at, edit).await)
-                };
-                Ok(impatient().transaction_async(&mut *self.get().await?, patch).await??)
+            async fn edit(&self, id: i64, at: Expected, token: Option<String>, edit: Edit) -> Result<Product> {
+                let conn: &mut $connection = &mut *self.get().await?;
+                let lock = lock_for_write(conn, id, token.is_some()).await?;
+                Ok(match token {
+                    Some(token) => impatient().fenced_by(lock.with_token(&token)).patch_async(conn, id, at, edit).await?,
+                    None => impatient().patch_async(conn, id, at, edit).await?,
+                })
             }
 
-            async fn remove(&self, id: i64, at: Expected) -> Result<()> {
-                let delete = async move |conn: &mut $connection| {
-                    unretried(Product::delete_version_async(conn, id, at).await)
-                };
-                Ok(impatient().transaction_async(&mut *self.get().await?, delete).await??)
+            async fn remove(&self, id: i64, at: Expected, token: Option<String>) -> Result<()> {
+                let conn: &mut $connection = &mut *self.get().await?;
+                let lock = lock_for_write(conn, id, token.is_some()).await?;
+                Ok(match token {
+                    Some(token) => impatient().fenced_by(lock.with_token(&token)).delete_version_async(conn, id, at).await?,
+                    None => impatient().delete_version_async(conn, id, at).await?,
+                })
+            }
+
+            async fn holder(&self, id: i64) -> Result<Option<Holder>> {
+                let conn: &mut $connection = &mut *self.get().await?;
+                Ok(impatient().edit_lock_async(conn, id).await?.holder_async(conn).await?)
+            }
+
+            async fn change_lock(&self, id: i64, change: LockChange) -> Result<String> {
+                let conn: &mut $connection = &mut *self.get().await?;
+                let lock = impatient().edit_lock_async(conn, id).await?;
+                Ok(match change {
+                    LockChange::Take(owner) => lock.take_async(conn, &owner, CHECK_OUT).await?,
+                    LockChange::TakeOver(owner) => lock.take_over_async(conn, &owner, CHECK_OUT).await?,
+                    LockChange::Renew(token) => lock.renew_async(conn, &token, CHECK_OUT).await.map(|()| token)?,
+                    LockChange::Release(token) => lock.release_async(conn, &token).await.map(|()| token)?,
+                })
             }
         }
     )*};

@@ -133,13 +133,20 @@ fn bad_input_names_its_cause_and_writes_nothing() {
 }
 
 #[test]
-fn it_writes_the_tables_of_named_locks() {
-    let project = project(&[]);
-    let mut command = Command::new(env!("CARGO_BIN_EXE_diesel-lock"));
-    command
-        .args(["lock-tables", "--backend", "mysql", "--migration-dir", "migrations"])
-        .current_dir(project.path());
-    assert!(command.output().unwrap().status.success());
-    let written = fs::read_to_string(entries(project.path().join("migrations"))[0].join("up.sql")).unwrap();
-    assert_eq!(written, diesel_lock::migration::lock_tables(Database::Mysql).up);
+fn it_writes_the_tables_of_named_locks_and_of_idempotency_keys() {
+    use diesel_lock::migration::{idempotency_table, lock_tables};
+    for (name, scripts) in [
+        ("lock-tables", lock_tables(Database::Mysql)),
+        ("idempotency-table", idempotency_table(Database::Mysql)),
+    ] {
+        let project = project(&[]);
+        let mut command = Command::new(env!("CARGO_BIN_EXE_diesel-lock"));
+        command
+            .args([name, "--backend", "mysql", "--migration-dir", "migrations"])
+            .current_dir(project.path());
+        assert!(command.output().unwrap().status.success());
+        let written =
+            fs::read_to_string(entries(project.path().join("migrations"))[0].join("up.sql")).unwrap();
+        assert_eq!(written, scripts.up);
+    }
 }

@@ -5,7 +5,8 @@ use std::path::Path;
 use std::{env, fs};
 
 /// Pages whose examples build on each other. Each becomes one program.
-const PROGRAMS: [&str; 4] = ["guide", "guarded-writes", "hot-rows", "tables"];
+const PROGRAMS: [&str; 7] =
+    ["guide", "guarded-writes", "hot-rows", "tables", "scopes", "exactly-once", "testing"];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=../../README.md\ncargo::rerun-if-changed=../../docs");

@@ -137,7 +137,7 @@ impl Page {
     /// Gives the status line after the answer.
     async fn save(&self) -> String {
         self.click("button").await;
-        self.find("button:enabled").await;
+        self.find("fieldset button:enabled").await;
         self.status().await
     }
 
@@ -204,6 +204,30 @@ async fn edit_in_two_tabs(page: Page) {
 #[ignore = "needs Chromium"]
 async fn a_stale_save_shows_both_versions_and_merges_them() {
     with_page(edit_in_two_tabs).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Chromium"]
+async fn a_check_out_outlives_a_reload_and_a_take_over_keeps_the_typed_text() {
+    with_page(async |page| {
+        page.open("").await;
+        page.enter("#owner", "<b>first</b>").await;
+        page.click("#take").await;
+        page.find("#release:not([hidden])").await;
+        page.open("").await;
+        assert!(page.property("#holder", "textContent").await.contains("by <b>first</b> until"));
+        page.enter("#stock", "5").await;
+        assert_eq!(page.save().await, "Saved.");
+
+        send(&page.app, "POST /products/1/lock", None, json!({"owner": "second", "take_over": true})).await;
+        page.enter("#stock", "6").await;
+        assert!(page.save().await.contains("taken it over"));
+        page.enter("#owner", "first").await;
+        page.click("#take-over").await;
+        page.find("#release:not([hidden])").await;
+        assert_eq!((page.save().await, page.stored("stock").await), ("Saved.".into(), json!(6)));
+    })
+    .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

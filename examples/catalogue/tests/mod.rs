@@ -22,7 +22,11 @@ async fn send(app: &Router, request: &str, if_match: Option<&str>, body: Value) 
     let (method, path) = request.split_once(' ').unwrap();
     let mut request = Request::builder().method(method).uri(path).header("Content-Type", "application/json");
     if let Some(tags) = if_match {
-        request = request.header("If-Match", tags);
+        // A lock's token can follow a semicolon.
+        let (tags, token) = tags.split_once(';').map_or((tags, None), |(tags, token)| (tags, Some(token)));
+        request = token
+            .into_iter()
+            .fold(request.header("If-Match", tags), |request, token| request.header("Lock-Token", token));
     }
     let response = app.clone().oneshot(request.body(Body::from(body.to_string())).unwrap()).await.unwrap();
     let (head, body) = response.into_parts();
@@ -89,6 +93,46 @@ async fn writes_need_the_current_etag(kind: Kind) {
     let (_, third, _) = get(&crate::app(&db.url).await.unwrap()).await;
     assert_eq!(send(app, "DELETE /products/1", Some(&third), Value::Null).await.0, 204);
     assert_eq!([get(app).await.0, patch(Some("*"), json!({})).await.0], [404, 404]);
+}
+
+async fn only_the_holder_writes_a_product_that_is_checked_out(kind: Kind) {
+    let db = Database::new(kind, "SELECT 1");
+    let app = &crate::app(&db.url).await.unwrap();
+    let (before, take) = (get(app).await, async |body| send(app, "POST /products/1/lock", None, body).await);
+    let under = |taken: (_, _, Value)| format!("*;{}", taken.2["token"].as_str().unwrap());
+    let first = under(take(json!({"owner": "first"})).await);
+    assert_says(&take(json!({"owner": "second"})).await, 423, "checked this product out");
+    assert_eq!(send(app, "PUT /products/1/lock", Some(&first), Value::Null).await.0, 204);
+    assert_eq!(get(app).await, before);
+
+    let second = under(take(json!({"owner": "second", "take_over": true})).await);
+    assert_eq!(send(app, "GET /products/1/lock", None, Value::Null).await.2["owner"], "second");
+    for (request, headers, status) in [
+        ("PATCH /products/1", "*", 423),
+        ("PATCH /products/1", &first, 423),
+        ("DELETE /products/1", &first, 423),
+        ("PATCH /products/2", &second, 423),
+        ("PATCH /products/1", &second, 200),
+        ("DELETE /products/1/lock", &second, 204),
+        ("PATCH /products/1", "*", 200),
+    ] {
+        assert_eq!(
+            send(app, request, Some(headers), json!({"stock": 1})).await.0,
+            status,
+            "{request} {headers}"
+        );
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn on_sqlite_only_the_holder_writes_a_product_that_is_checked_out() {
+    only_the_holder_writes_a_product_that_is_checked_out(Kind::Sqlite).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs the servers"]
+async fn on_the_servers_only_the_holder_writes_a_product_that_is_checked_out() {
+    on_the_servers(only_the_holder_writes_a_product_that_is_checked_out).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

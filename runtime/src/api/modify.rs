@@ -6,7 +6,7 @@ use crate::model::filters::{Filters, NamesTenant};
 use crate::model::key::Target;
 use crate::model::policy::Policy;
 use crate::model::values::Record;
-use crate::ops::body::{Edit, Work};
+use crate::ops::body::{Edit, Work, keeping_refusal};
 use crate::ops::{modify, transaction};
 use crate::session::closure_error::TransactionError;
 use crate::types::error::Error;
@@ -77,8 +77,13 @@ impl<M: Versioned, S, T> Policy<M, S, T> {
         S: Filters<C::Backend>,
         T: NamesTenant<M::Tenant>,
     {
-        let (table, options, body) = (M::LAYOUT.name(), self.into_options(), Edit(change));
-        run!(blocking, "modify", table, conn, options, modify::edit, row = row.locate(), body = body)
+        let (table, options, mut refusal) = (M::LAYOUT.name(), self.into_options(), None);
+        let result = {
+            let change: &mut dyn FnMut(&mut M) -> _ = &mut keeping_refusal(change, &mut refusal);
+            let body = Edit(change);
+            run!(blocking, "modify", table, conn, options, modify::edit, row = row.locate(), body = body)
+        };
+        result.map_err(|error| refusal.filter(|_| error.is_refusal()).unwrap_or_else(|| error.into()))
     }
 
     /// As `try_modify`, with the closure's own statements in one transaction with the save. A deadlock or a stale

@@ -8,7 +8,7 @@ use crate::model::key::Target;
 use crate::model::policy::Policy;
 use crate::model::values::Record;
 use crate::ops::body::asynchronous::{SendFn, SendRowFn};
-use crate::ops::body::{Edit, Work};
+use crate::ops::body::{Edit, Work, keeping_refusal};
 use crate::ops::{modify, transaction};
 use crate::session::closure_error::TransactionError;
 use crate::types::error::Error;
@@ -67,12 +67,34 @@ impl<M: Versioned + Send + Sync, S, T> Policy<M, S, T> {
     }
 
     /// The async twin of [`try_modify`](Self::try_modify).
+    #[allow(clippy::manual_async_fn, reason = "the signature promises `Send`")]
     pub fn try_modify_async<C: AsyncLockConnection, By, E: From<Error> + Send>(
         self,
         conn: &mut C,
         row: impl Target<M, C::Backend, By>,
         change: impl FnMut(&mut M) -> Result<(), E> + Send,
     ) -> impl Future<Output = Result<M, E>> + Send
+    where
+        M: Record<C::Backend>,
+        S: Filters<C::Backend>,
+        T: NamesTenant<M::Tenant>,
+    {
+        async move {
+            let mut refusal = None;
+            let result = {
+                let change: &mut (dyn FnMut(&mut M) -> _ + Send) = &mut keeping_refusal(change, &mut refusal);
+                self.edit(conn, row, change).await
+            };
+            result.map_err(|error| refusal.filter(|_| error.is_refusal()).unwrap_or_else(|| error.into()))
+        }
+    }
+
+    fn edit<C: AsyncLockConnection, By>(
+        self,
+        conn: &mut C,
+        row: impl Target<M, C::Backend, By>,
+        change: &mut (dyn FnMut(&mut M) -> Result<(), Error> + Send),
+    ) -> impl Future<Output = Result<M, Error>> + Send
     where
         M: Record<C::Backend>,
         S: Filters<C::Backend>,

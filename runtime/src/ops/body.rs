@@ -43,18 +43,30 @@ pub(crate) fn conclude<E: From<Error>>(error: Error, failed: Option<E>) -> E {
 /// A closure that sees only the row. Its error is a refusal.
 pub(crate) struct Edit<F>(pub F);
 
-impl<D, M, E, F: FnMut(&mut M) -> Result<(), E>> Body<D, M, (), E> for Edit<F> {
+impl<D, M, F: FnMut(&mut M) -> Result<(), Error>> Body<D, M, (), Error> for Edit<F> {
     const USES_CONNECTION: bool = false;
 
-    fn call<'a>(&'a mut self, _: &'a mut D, row: &'a mut M) -> Reply<'a, Result<(), E>>
+    fn call<'a>(&'a mut self, _: &'a mut D, row: &'a mut M) -> Reply<'a, Result<(), Error>>
     where
-        Result<(), E>: 'a,
+        Result<(), Error>: 'a,
     {
         Reply::Ready(self.0(row))
     }
 
-    fn stand_in(_: &E) -> Error {
+    fn stand_in(_: &Error) -> Error {
         Error::refusal()
+    }
+}
+
+/// Keeps a closure's own error aside. As a `dyn FnMut`, the result then lets `modify` be compiled once for each model, and
+/// not for each closure.
+pub(crate) fn keeping_refusal<M, E>(
+    mut change: impl FnMut(&mut M) -> Result<(), E>,
+    refusal: &mut Option<E>,
+) -> impl FnMut(&mut M) -> Result<(), Error> {
+    move |row| {
+        *refusal = change(row).err();
+        if refusal.is_some() { Err(Error::refusal()) } else { Ok(()) }
     }
 }
 

@@ -220,10 +220,16 @@ async fn insert_and_read<M: Record<D::Backend>, D: Driver>(
             read::own(session, Which::Inserted(&mut is_ours, &left_out, generated)).await?
         }
     };
-    if rows.is_empty() { Err(UNKNOWN_KEY) } else { read::only(rows) }
+    if rows.is_empty() { Err(missing(session, UNKNOWN_KEY)) } else { read::only(rows) }
 }
 
 /// The row that was read after its insert.
 fn stored<M: Versioned, D: Driver>(session: &Session<'_, D>, rows: Vec<(M, usize)>) -> Result<M, Error> {
-    if rows.is_empty() { Err(Error::refused(session.table)) } else { read::only(rows) }
+    if rows.is_empty() { Err(missing(session, Error::refused(session.table))) } else { read::only(rows) }
+}
+
+/// The error for a new row that is not found. Without a unique key it was looked for only within the call's scope.
+fn missing<D: Driver>(session: &Session<'_, D>, otherwise: Error) -> Error {
+    let is_scoped = session.unguarded(false).has_filters;
+    if is_scoped { Error::OutOfScope { table: session.table } } else { otherwise }
 }

@@ -76,11 +76,11 @@ pub(crate) async fn modify<M: Record<D::Backend>, B: Body<D, M, T, E>, D: Driver
 }
 
 /// As [`modify`], for a closure that gives nothing back.
-pub(crate) async fn edit<M: Record<D::Backend>, B: Body<D, M, (), E>, D: Driver, E: From<Error>>(
+pub(crate) async fn edit<M: Record<D::Backend>, B: Body<D, M, (), Error>, D: Driver>(
     session: &mut Session<'_, D>,
     target: Locate<'_, M::Id, D::Backend>,
     body: B,
-) -> Result<M, E> {
+) -> Result<M, Error> {
     modify(session, target, body).await.map(|(row, ())| row)
 }
 

@@ -12,6 +12,8 @@ use std::sync::{Mutex, PoisonError};
 pub(crate) enum Variation {
     /// It holds a filter, a changeset, an insert, or some of a row's fields.
     Clauses,
+    /// It holds a call's scope.
+    Scope,
     /// It holds a time limit.
     Limit,
     /// It is about a list of rows.

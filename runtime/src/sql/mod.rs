@@ -117,7 +117,7 @@ impl<'a, DB: Render> Sql<'a, DB> {
             let fixed = known_as.filter(|_| self.is_usual()).map(|id| (hash((id, self.has_pins)), 0));
             self.shape =
                 self.shape.or(fixed).map(|(shape, values)| (hash((shape, count, scope.shape)), values));
-            self.vary(Variation::Clauses);
+            self.vary(Variation::Scope);
         }
     }
 

@@ -36,6 +36,8 @@ table! {
     }
 }
 
+allow_tables_to_appear_in_same_query!(products, orders);
+
 #[derive(Clone, Queryable, Selectable, Identifiable, Insertable, AsChangeset, Versioned)]
 #[diesel(treat_none_as_null = true, treat_none_as_default_value = false)]
 pub struct Product {
@@ -51,6 +53,24 @@ impl Product {
     pub fn new(id: i64) -> Self {
         Self { id, name: format!("product {id}"), note: None, quantity: 0, status: "new".into(), version: 1 }
     }
+}
+
+#[derive(Insertable)]
+#[diesel(table_name = products, treat_none_as_default_value = false)]
+pub struct NewProduct {
+    pub id: i64,
+    pub name: &'static str,
+}
+
+/// The same rows, whose status stands for a tenant.
+#[derive(Clone, Queryable, Selectable, Versioned)]
+#[diesel(table_name = products)]
+pub struct Owned {
+    pub id: i64,
+    pub quantity: i32,
+    #[tenant]
+    pub status: String,
+    pub version: i64,
 }
 
 /// The same rows with the further columns that the sales' tables have.

@@ -182,14 +182,23 @@ async fn a_tenant_is_a_scope_that_only_a_call_for_all_tenants_can_change() {
 
 #[scenario(except(sqlite))]
 async fn a_save_within_a_scope_is_still_one_round_trip() {
+    // The other tests use up the places that `Item` has for prepared statements.
+    #[derive(diesel::Queryable, diesel::Selectable, Versioned)]
+    #[diesel(table_name = item)]
+    struct Noted {
+        id: i64,
+        note: Option<String>,
+        version: i64,
+    }
     let db = two_tenants();
     let relay = Relay::new(&db.url, Duration::ZERO);
     let conn = &mut connect(&relay.url).await;
-    let (ours, mut row) = (Item::policy().filter(item::status.eq("new")).filter(item::note.is_null()), None);
+    let (ours, mut version) =
+        (Noted::policy().filter(item::status.eq("new")).filter(item::note.is_null()), 1);
     db.run("UPDATE item SET note = NULL");
     let save = async |conn: &mut Conn| {
-        let next = row.take().unwrap_or(Item { note: None, ..Item::new(1, 5) });
-        row = Some(ours.update_optimistic_async(conn, next).await.unwrap());
+        version =
+            ours.update_optimistic_async(conn, Noted { id: 1, note: None, version }).await.unwrap().version;
     };
     assert_eq!(fewest(conn, || relay.round_trips(), save).await, 1);
 }
@@ -295,7 +304,10 @@ async fn a_join_chooses_each_row_once_and_locks_no_other_table() {
         if KIND != Kind::Sqlite {
             let hurried = Policy::new().lock_timeout(Duration::from_millis(50));
             let locks = hurried.transaction_async(other, async |other| {
-                assert_matches!(Item::lock().find_async(other, 2).await, Err(Error::LockUnavailable(_)));
+                assert_matches!(
+                    Item::lock().nowait().find_async(other, 2).await,
+                    Err(Error::LockUnavailable(_))
+                );
                 Order::lock().load_async(other).await
             });
             assert_eq!(locks.await?.len(), 5);

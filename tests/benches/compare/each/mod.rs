@@ -1,6 +1,7 @@
 // Measures the workloads on one kind of connection.
 
 mod contended;
+mod costs;
 mod ours;
 mod rival;
 
@@ -271,6 +272,10 @@ impl Bench {
 /// Measures the workloads that the filters choose, and returns their number.
 pub fn run(filters: &[String], results: &mut Results) -> usize {
     let mode = if IS_ASYNC { "async" } else { "sync" };
+    if let Some(rest) = filters.split_first().filter(|(first, _)| *first == "costs").map(|(_, rest)| rest) {
+        let is_chosen = rest.iter().all(|filter| format!("{}/{mode}", KIND.name()).contains(filter));
+        return usize::from(is_chosen.then(costs::run).is_some());
+    }
     let chosen = |workload: &Workload| {
         let label = format!("{}/{}/{mode}", workload.name, KIND.name());
         filters.iter().all(|filter| filter.split('|').any(|part| label.contains(part)))

@@ -14,9 +14,9 @@ pub fn test() -> Result<()> {
     let diesel = require(cache().join("diesel/bin/diesel"), "diesel_cli")
         .or_else(|_| require("diesel", "diesel_cli from crates.io"))?;
     // These are the features of a plain `cargo test` and of `tests/run`, so what they have built is used again.
-    let (databases, ([ours, catalogue], suite)) = Databases::start_during(&Database::ALL, || {
-        let line = "test --no-run --workspace --test command --example catalogue";
-        Ok((build(line, ["diesel-lock", "catalogue"])?, build_tests("suite", &every_backend())?))
+    let (databases, ([ours, catalogue, shop], suite)) = Databases::start_during(&Database::ALL, || {
+        let line = "test --no-run --workspace --test command --example catalogue --example shop";
+        Ok((build(line, ["diesel-lock", "catalogue", "shop"])?, build_tests("suite", &every_backend())?))
     })?;
     let programs = [&ours.path, &diesel].into_iter().filter_map(|program| Some(program.parent()?.to_owned()));
     let path = env::join_paths(programs.chain(env::split_paths(&env::var_os("PATH").unwrap_or_default())))?;
@@ -25,6 +25,7 @@ pub fn test() -> Result<()> {
         .envs(databases.variables.clone())
         .env("PATH", path)
         .run()?;
+    shop.tests(&["--ignored", "tests::"])?.envs(databases.variables.clone()).run()?;
     catalogue.tests(&["--ignored", "tests::"])?.envs(databases.variables.clone()).run()
 }
 

@@ -25,6 +25,7 @@ usage: tests/run [filter...]              run the suite on all four databases, b
        tests/run snapshots                run the suite on MariaDB with snapshot isolation
        tests/run examples                 run the examples, and the flash sale on each database
        tests/run bench [filter...]        time diesel-lock beside hand-written Diesel
+       tests/run bench costs [backend]    time what a scope, an idempotency key or a fence adds to a call
        tests/run bench toasty             time Toasty, the second rival, and diesel-lock on the same workloads
        tests/run bench named [section...] time named locks beside their rivals
        tests/run bench build              time what the derive adds to a build
