@@ -295,3 +295,10 @@ mod shadowed {
         version: i64,
     }
 }
+
+#[test]
+fn a_counter_survives_a_trip_through_json() {
+    let counter: diesel_lock::Counter<i64> = serde_json::from_str("7").unwrap();
+    assert_eq!((*counter, serde_json::to_string(&counter).unwrap()), (7, "7".into()));
+    assert_ne!(diesel_lock::__private::stamp(&counter), 0, "a save would refuse it as never loaded");
+}

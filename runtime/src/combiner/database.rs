@@ -25,6 +25,8 @@ use crate::types::settings::{Settings, whole_seconds};
 
 /// How long a busy worker keeps its connection before it lets the pool have it for a moment.
 const LEASE: Duration = Duration::from_millis(100);
+/// How long a round polls for a lock on the whole database, before the worker looks at each call's own timeout.
+const LONGEST_POLL: Duration = Duration::from_millis(100);
 /// A busy pool gets at least this long to lend a connection, however short the model's lock timeout is.
 pub(super) const SHORTEST_CHECKOUT: Duration = Duration::from_secs(1);
 
@@ -107,7 +109,7 @@ impl<M: Record<P::Backend, Id: Ord> + Clone + Send + Sync, P: Pool> Store<M, P::
         let mut lease = self.borrow(waiting.limit(), jobs[oldest].time_left()).await?;
         let session = &mut lease.session;
         let lock_timeout = match session.locks().timeouts {
-            Timeouts::Polled => Some(jobs[oldest].time_left()),
+            Timeouts::Polled => Some(jobs[oldest].time_left().min(LONGEST_POLL)),
             Timeouts::PerTransaction | Timeouts::PerConnection => waiting.queue_time(),
         };
         session.retry = Retry::new(Settings { lock_timeout, ..jobs[oldest].settings });

@@ -13,6 +13,7 @@ use super::queue::Queue;
 use crate::backend::Backend;
 use crate::model::Versioned;
 use crate::model::filters::{Conditions, Options};
+use crate::model::values::Binds;
 use crate::ops::once::{Claim, Receipt};
 use crate::session::retry::DEFAULT_LOCK_WAIT;
 use crate::sql::scope::RowScope;
@@ -76,24 +77,28 @@ pub(super) struct Job<M: Versioned, DB> {
     pub settings: Settings,
     /// The settings of the connection under which it must run.
     pub row_settings: Vec<(String, String)>,
-    /// Its filters and tenant, until the database must evaluate them and they become its `scope`.
+    /// Its filters, until the database must evaluate them. With its tenant they then become its `scope`.
     conditions: Option<Conditions<'static, DB>>,
     scope: Option<RowScope<'static, DB>>,
-    /// Its tenant, if it has no other filter.
-    lone_tenant: Option<M::Tenant>,
+    tenant: Option<M::Tenant>,
+    has_filters: bool,
     pub claim: Option<Claim>,
     /// What its key will hold if the round commits.
     pub receipt: Option<Receipt>,
-    /// While it is not known whether an earlier round has stored its key: the error of that commit, and its time.
-    pub doubt: Option<(DieselError, Instant)>,
+    /// While it is not known whether an earlier round has stored its key, the error of that commit.
+    pub doubt: Option<DieselError>,
+    /// When it first lost a reply, from which its deadline counts.
+    pub first_doubt: Option<Instant>,
     pub arrived: Instant,
     pub obstacle: Option<Obstacle>,
     pub call: Box<dyn Call<M, DB>>,
 }
 
-impl<M: Versioned, DB: Backend> Job<M, DB> {
+impl<M: Binds<DB>, DB: Backend> Job<M, DB> {
+    /// For a job that `is_scoped`.
     pub fn scope(&mut self, backend: &DB) -> Option<&mut RowScope<'static, DB>> {
-        if let Some(conditions) = self.conditions.take() {
+        if let Some(mut conditions) = self.conditions.take() {
+            conditions.add_tenant::<M>(self.tenant.clone());
             self.scope = Some(RowScope::new(backend, M::LAYOUT, conditions));
         }
         self.scope.as_mut()
@@ -102,25 +107,20 @@ impl<M: Versioned, DB: Backend> Job<M, DB> {
 
 impl<M: Versioned, DB> Job<M, DB> {
     pub fn is_scoped(&self) -> bool {
-        self.conditions.is_some() || self.scope.is_some()
+        self.has_filters || self.tenant.is_some()
     }
 
     /// Whether the row is in its scope, as far as that is certain without the database.
     pub fn has_only_the_tenant_of(&self, row: &M) -> bool {
-        self.lone_tenant.is_some() && self.lone_tenant.as_ref() == M::tenant_of(row)
+        !self.has_filters && self.tenant.as_ref() == M::tenant_of(row)
     }
 
     /// How much longer it may wait.
     pub fn time_left(&self) -> Duration {
-        match &self.doubt {
-            Some((_, since)) => self.settings.deadline.saturating_sub(since.elapsed()),
+        match self.first_doubt {
+            Some(since) => self.settings.deadline.saturating_sub(since.elapsed()),
             None => wait_limit(&self.settings).saturating_sub(self.arrived.elapsed()),
         }
-    }
-
-    /// Whether its outcome is unknown, and there is still time to find it out.
-    pub fn can_settle(&self) -> bool {
-        self.doubt.is_some() && !self.time_left().is_zero()
     }
 
     pub fn blocked_by(self, obstacle: Obstacle) -> Self {
@@ -133,7 +133,7 @@ impl<M: Versioned, DB> Job<M, DB> {
 
     pub fn answer(self, answer: Answer<M>) {
         let answer = match (answer, self.receipt, self.doubt) {
-            (Answer::Failed(_), _, Some((source, _))) => Answer::Failed(Error::OutcomeUnknown(source)),
+            (Answer::Failed(_), _, Some(source)) => Answer::Failed(Error::OutcomeUnknown(source)),
             (Answer::Saved(_), Some(receipt), _) => Answer::Recorded(receipt),
             (answer, ..) => answer,
         };
@@ -225,12 +225,14 @@ pub(super) async fn submit<M: Versioned + Send, DB, E: From<Error> + Send + 'sta
         writes,
         settings: options.settings,
         row_settings,
-        lone_tenant: tenant.filter(|_| options.conditions.count() == 1),
-        conditions: Some(options.conditions).filter(|conditions| conditions.count() > 0),
+        has_filters: !options.conditions.is_empty(),
+        conditions: Some(options.conditions),
+        tenant,
         scope: None,
         claim,
         receipt: None,
         doubt: None,
+        first_doubt: None,
         arrived: Instant::now(),
         obstacle: None,
         call,

@@ -163,7 +163,7 @@ where
     where
         T: NamesTenant<M::Tenant>,
     {
-        let (options, tenant) = self.policy.clone().into_options_and_tenant();
+        let (options, tenant) = self.policy.clone().into_parts();
         if options.settings.isolation.is_some() || options.is_fenced() {
             return Err(Error::Invalid(
                 "combined calls share a transaction, so one cannot have an isolation level or a fence",

@@ -11,10 +11,9 @@ use crate::model::policy::Policy;
 #[cfg(feature = "async")]
 use crate::ops::body::asynchronous::SendFn;
 use crate::ops::body::{self, Body, Work};
-use crate::ops::once::{Claim, Receipt};
+use crate::ops::once::Claim;
 use crate::session::closure_error::TransactionError;
 use crate::session::frame::Scope;
-use crate::session::statement::Statement;
 use crate::session::{Session, retried};
 use crate::types::error::Error;
 
@@ -23,7 +22,7 @@ impl<S> Policy<(), S> {
     /// As [`transaction`](Self::transaction), where only one call with this key can ever commit. Any other stores
     /// nothing, and gets the result that the first has recorded.
     ///
-    /// The closure also runs for a repeat, and is then undone. A call that fails leaves the key unused. The same key with
+    /// The closure does not run for a repeat. A call that fails leaves the key unused. The same key with
     /// another request fails with [`Error::KeyReused`]. After [`Error::OutcomeUnknown`], repeat the call on a new
     /// connection, or let `transaction_once_pooled` do so.
     pub fn transaction_once<C: LockConnection, R, E: From<Error> + TransactionError<Kind>, Kind>(
@@ -102,6 +101,12 @@ pub(super) async fn try_once<
     work: &mut B,
 ) -> Try<R, E> {
     session.retry.rereads = true;
+    // A repeat gets its result even if the lock has ended since the first call.
+    #[cfg(feature = "named")]
+    {
+        session.checks_fences_late = true;
+    }
+    // The second is what the key held, once the database has said.
     let (mut failed, mut earlier);
     let result = retried!(
         session,
@@ -110,54 +115,21 @@ pub(super) async fn try_once<
             Scope::Closure { writing: true }
         },
         async {
-            let result = body::call(work, session, &mut (), &mut failed).await?;
-            earlier = claim.store(session, &encode(&result)?).await.map_err(|error| match error {
-                Error::Database(source) if session.dialect().was_rolled_back(&source) => Error::RolledBack,
-                error => error,
-            })?;
-            if earlier.is_none() { Ok(result) } else { Err(Error::refusal()) }
-        }
-    );
-    let (error, earlier) = match (result, earlier) {
-        (Ok(result), _) => return Try::Settled(Ok(Once::First(result))),
-        (Err(Error::OutcomeUnknown(source)), _) => return Try::InDoubt(source),
-        (Err(error), Some(earlier)) => (error, Ok(Some(earlier))),
-        // The cause may be the first call's own work: it has taken the last unit, or inserted the same order.
-        (Err(error), None) => (error, Box::pin(find(session, claim)).await),
-    };
-    match earlier {
-        Ok(Some(earlier)) => Try::Settled(decode(claim, &earlier).map_err(E::from)),
-        Ok(None) => Try::Settled(Err(body::conclude(error, failed))),
-        // A refusal would tell the caller that the work was not done, which we do not know.
-        Err(unasked) if error.is_refusal() => Try::Unasked(unasked.into()),
-        Err(_) => Try::Unasked(body::conclude(error, failed)),
-    }
-}
-
-/// Gives what a key holds. Only an insert waits for a commit that is still on its way, so it tries one and undoes it.
-async fn find<D: Driver>(session: &mut Session<'_, D>, claim: &Claim) -> Result<Option<Receipt>, Error> {
-    #[cfg(feature = "named")]
-    session.fences.clear();
-    let mut found;
-    let result = retried!(
-        session,
-        {
-            found = None;
-            Scope::Atomic
-        },
-        async {
-            let earlier = claim.store(session, "").await?;
-            let cluster = session.dialect().named_locks().is_cluster.filter(|_| earlier.is_none());
-            if let Some(query) = cluster
-                && Statement::new(query, "").run(session).await?.rows.iter().any(|&(_, count)| count > 0)
-            {
-                // An insert on another node collides with ours only if ours is committed.
-                let delete = Statement::new("DELETE FROM diesel_lock_keys WHERE name = {name}", &claim.name);
-                return delete.run(session).await.map(drop);
+            if earlier.insert(claim.store(session, "").await?).is_some() {
+                return Err(Error::refusal());
             }
-            found = Some(earlier);
-            Err(Error::refusal())
+            #[cfg(feature = "named")]
+            session.check_fences().await?;
+            let result = body::call(work, session, &mut (), &mut failed).await?;
+            session.before_commit = Some(claim.record(&session.syntax().lexical, &encode(&result)?));
+            Ok(result)
         }
     );
-    found.map_or(result.map(|()| None), Ok)
+    match (result, earlier) {
+        (Ok(result), _) => Try::Settled(Ok(Once::First(result))),
+        (Err(Error::OutcomeUnknown(source)), _) => Try::InDoubt(source),
+        (Err(_), Some(Some(earlier))) => Try::Settled(decode(claim, &earlier).map_err(E::from)),
+        (Err(error), Some(None)) => Try::Settled(Err(body::conclude(error, failed))),
+        (Err(error), None) => Try::Unasked(error.into()),
+    }
 }

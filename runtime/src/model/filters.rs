@@ -5,7 +5,7 @@ use diesel::helper_types::InnerJoinQuerySource;
 use diesel::query_builder::{AstPass, QueryFragment};
 use diesel::{QueryResult, QuerySource};
 
-use super::values::Clause;
+use super::values::{Binds, Clause};
 #[cfg(feature = "named")]
 use crate::types::fence::Fence;
 use crate::types::settings::Settings;
@@ -22,7 +22,13 @@ impl<DB> From<Settings> for Options<'_, DB> {
     fn from(settings: Settings) -> Self {
         Self {
             settings,
-            conditions: Conditions { own: Vec::new(), tables: Vec::new(), joined: Vec::new() },
+            conditions: Conditions {
+                own: Vec::new(),
+                tables: Vec::new(),
+                joined: Vec::new(),
+                has_scope_join: false,
+                join_end: "",
+            },
             #[cfg(feature = "named")]
             fences: Vec::new(),
         }
@@ -41,22 +47,32 @@ impl<DB> Options<'_, DB> {
 
 /// The condition that a row is within a call's scope.
 ///
-/// Joins become an `EXISTS`. It gives each row once and locks no other table, and a database that has waited for a row
-/// evaluates it again on the row's new values.
+/// Joins become an `EXISTS`, which gives each row once and keeps the row's lock off the other tables.
 pub(crate) struct Conditions<'a, DB> {
     own: Vec<Clause<'a, DB>>,
     tables: Vec<Clause<'a, DB>>,
     /// The conditions from the first join on.
     joined: Vec<Clause<'a, DB>>,
+    /// Whether a join limits the call's scope, and does not only choose rows to lock.
+    pub has_scope_join: bool,
+    /// What ends the subquery.
+    pub join_end: &'static str,
 }
 
 impl<'a, DB> Conditions<'a, DB> {
-    pub fn push(&mut self, condition: Clause<'a, DB>) {
+    fn push(&mut self, condition: Clause<'a, DB>) {
         if self.tables.is_empty() { &mut self.own } else { &mut self.joined }.push(condition);
     }
 
-    pub fn count(&self) -> usize {
-        self.own.len() + self.joined.len()
+    pub fn add_tenant<M: Binds<DB>>(&mut self, tenant: Option<M::Tenant>)
+    where
+        DB: Backend,
+    {
+        self.own.extend(tenant.map(M::tenant_condition));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.own.is_empty() && self.joined.is_empty()
     }
 }
 
@@ -72,7 +88,12 @@ impl<DB: Backend> QueryFragment<DB> for Conditions<'_, DB> {
         };
         list(&self.own, ["(", ") AND (", if self.tables.is_empty() { ")" } else { ") AND " }])?;
         list(&self.tables, ["EXISTS (SELECT 1 FROM ", ", ", ""])?;
-        list(&self.joined, [" WHERE (", ") AND (", "))"])
+        list(&self.joined, [" WHERE (", ") AND (", ")"])?;
+        if !self.tables.is_empty() {
+            pass.push_sql(self.join_end);
+            pass.push_sql(")");
+        }
+        Ok(())
     }
 }
 
@@ -122,7 +143,12 @@ impl<S: Tables<T>, F, T> Tables<T> for Filtered<S, F> {
 
 /// The filters `S` and a join.
 #[derive(Debug, Clone, Copy)]
-pub struct Joined<S, Other, On>(pub(super) S, pub(super) Other, pub(super) On);
+pub struct Joined<S, Other, On> {
+    pub(super) earlier: S,
+    pub(super) table: Other,
+    pub(super) on: On,
+    pub(super) is_scope: bool,
+}
 
 impl<S: Filters<DB>, Other, On, DB: Backend> Filters<DB> for Joined<S, Other, On>
 where
@@ -133,9 +159,10 @@ where
     where
         Self: 'a,
     {
-        self.0.add_to(options);
-        options.conditions.tables.push(Box::new(self.1.from_clause()));
-        options.conditions.push(Box::new(self.2));
+        self.earlier.add_to(options);
+        options.conditions.tables.push(Box::new(self.table.from_clause()));
+        options.conditions.push(Box::new(self.on));
+        options.conditions.has_scope_join |= self.is_scope;
     }
 }
 

@@ -93,7 +93,8 @@ impl<M: Versioned, S, T, O> Lock<M, S, T, O> {
         self.map(|policy| policy.filter(filter))
     }
 
-    /// Chooses rows through another table, as [`Policy::inner_join`] does. Only the model's rows are locked.
+    /// Chooses rows through another table, whose columns later filters can use. Only the model's rows are locked, and
+    /// the others are read as a plain query would read them.
     pub fn inner_join<Other>(self, other: Other) -> Lock<M, Join<M, S, Other>, T, O>
     where
         M::Table: JoinTo<Other>,
@@ -101,7 +102,7 @@ impl<M: Versioned, S, T, O> Lock<M, S, T, O> {
         <M::Table as JoinTo<Other>>::OnClause:
             AppearsOnTable<<Join<M, S, Other> as Tables<M::Table>>::Source>,
     {
-        self.map(|policy| policy.inner_join(other))
+        self.map(|policy| policy.join(other, false))
     }
 
     /// Sets the order in which `load` and `first` lock and return rows. By default it is that of the key.

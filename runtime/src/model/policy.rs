@@ -149,7 +149,9 @@ impl<M: Versioned, S, T> Policy<M, S, T> {
     }
 
     /// Limits the call to the rows that have a partner in another table, whose columns later filters can use. It takes
-    /// what Diesel's `inner_join` takes. Each row of the model counts once, and only those rows are locked.
+    /// what Diesel's `inner_join` takes. Each row of the model counts once.
+    ///
+    /// MySQL and MariaDB see the latest partner only under a shared lock, so there it gets one.
     pub fn inner_join<Other>(self, other: Other) -> Policy<M, Join<M, S, Other>, T>
     where
         M::Table: JoinTo<Other>,
@@ -157,8 +159,15 @@ impl<M: Versioned, S, T> Policy<M, S, T> {
         <M::Table as JoinTo<Other>>::OnClause:
             AppearsOnTable<<Join<M, S, Other> as Tables<M::Table>>::Source>,
     {
+        self.join(other, true)
+    }
+
+    pub(super) fn join<Other>(self, other: Other, is_scope: bool) -> Policy<M, Join<M, S, Other>, T>
+    where
+        M::Table: JoinTo<Other>,
+    {
         let (table, on) = M::Table::join_target(other);
-        self.map(|filters| Joined(filters, table, on))
+        self.map(|earlier| Joined { earlier, table, on, is_scope })
     }
 
     /// Goes on to a locking read with options: shared, without waiting, or for many rows.
@@ -206,20 +215,18 @@ impl<M: Versioned, S, T: NamesTenant<M::Tenant>> Policy<M, S, T> {
         M: Binds<DB>,
         S: Filters<DB> + 'a,
     {
-        self.into_options_and_tenant().0
+        let (mut options, tenant) = self.into_parts();
+        options.conditions.add_tenant::<M>(tenant);
+        options
     }
 
-    /// The options include the tenant's condition.
-    pub(crate) fn into_options_and_tenant<'a, DB: Backend>(self) -> (Options<'a, DB>, Option<M::Tenant>)
+    /// The options do not have the tenant's condition yet.
+    pub(crate) fn into_parts<'a, DB: Backend>(self) -> (Options<'a, DB>, Option<M::Tenant>)
     where
-        M: Binds<DB>,
         S: Filters<DB> + 'a,
     {
-        let (mut options, tenant) = (Options::from(self.settings), self.tenant.into_tenant());
-        if let Some(tenant) = &tenant {
-            options.conditions.push(M::tenant_condition(tenant.clone()));
-        }
+        let mut options = Options::from(self.settings);
         self.filters.add_to(&mut options);
-        (options, tenant)
+        (options, self.tenant.into_tenant())
     }
 }

@@ -161,6 +161,12 @@ async fn of_row<M: Record<D::Backend>, D: Driver>(
         Scope::Bare,
         read::fresh::<M, D>(session, Which::Key(&id))
     )?)?);
+    if session.may_meet_twins() {
+        return Err(Error::Invalid(
+            "no unique index covers the key, so the rows of two tenants could share this lock; put the tenant into \
+             `primary_key(..)`, or into the name for `EditLock::named`",
+        ));
+    }
     let table = (M::LAYOUT.table)();
     let mut parts = vec![name::encode(table.schema.unwrap_or_default()), name::encode(table.name)];
     for index in 0..M::LAYOUT.keys.len() {

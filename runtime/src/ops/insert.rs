@@ -9,7 +9,7 @@ use crate::model::base_query::Always;
 use crate::model::layout::{KeyColumn, VersionColumn};
 use crate::model::values::{Clause, Record, Values};
 use crate::session::frame::Scope;
-use crate::session::{Session, retried};
+use crate::session::{Session, retried, scoped};
 use crate::sql::inserted::Inserted;
 use crate::sql::syntax::{Render, Returning};
 use crate::sql::{ByText, Sql};
@@ -90,6 +90,41 @@ pub(super) async fn run<M: Record<D::Backend>, D: Driver>(
 }
 
 pub(super) async fn attempt<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
+    id: Option<&M::Id>,
+    insert: &mut Clause<'_, D::Backend>,
+) -> Result<M, Error> {
+    if session.may_meet_twins() {
+        Box::pin(insert_among_twins(session, id, insert)).await
+    } else {
+        insert_row(session, id, insert).await
+    }
+}
+
+/// The new row is looked for by its key within the scope, where an older one could be found in place of one that went
+/// outside. So if several rows have the key, the insert is undone to see whether there is such an older one.
+async fn insert_among_twins<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
+    id: Option<&M::Id>,
+    insert: &mut Clause<'_, D::Backend>,
+) -> Result<M, Error> {
+    let mut shared_key = None;
+    let first = scoped!(session, Scope::Atomic, async {
+        let row = insert_row::<M, D>(session, id, insert).await?;
+        let key = M::id_of(&row);
+        shared_key = (read::count_in_table::<M, D>(session, &key).await? > 1).then_some(key);
+        if shared_key.is_none() { Ok(row) } else { Err(Error::refusal()) }
+    });
+    let Some(key) = shared_key else { return first };
+    let is_taken = !read::own::<M, D>(session, Which::Key(&key)).await?.is_empty();
+    if is_taken {
+        Err(Error::OutOfScope { table: session.table })
+    } else {
+        insert_row(session, id, insert).await
+    }
+}
+
+async fn insert_row<M: Record<D::Backend>, D: Driver>(
     session: &mut Session<'_, D>,
     id: Option<&M::Id>,
     insert: &mut Clause<'_, D::Backend>,
@@ -230,6 +265,5 @@ fn stored<M: Versioned, D: Driver>(session: &Session<'_, D>, rows: Vec<(M, usize
 
 /// The error for a new row that is not found. Without a unique key it was looked for only within the call's scope.
 fn missing<D: Driver>(session: &Session<'_, D>, otherwise: Error) -> Error {
-    let is_scoped = session.unguarded(false).has_filters;
-    if is_scoped { Error::OutOfScope { table: session.table } } else { otherwise }
+    if session.may_meet_twins() { Error::OutOfScope { table: session.table } } else { otherwise }
 }

@@ -1,5 +1,7 @@
 //! Inserts rows from values that are not the model's own struct.
 
+use std::collections::HashMap;
+
 use super::insert::{self, first_versions, statement};
 use super::read;
 use crate::backend::Backend;
@@ -11,9 +13,8 @@ use crate::model::values::{Clause, NewRow, Record};
 use crate::session::frame::Scope;
 use crate::session::{Session, retried};
 use crate::sql::ByText;
-use crate::sql::inserted::Inserted;
 use crate::sql::joined_inserts::join;
-use crate::sql::syntax::Returning;
+use crate::sql::syntax::{Render, Returning};
 use crate::types::error::Error;
 use crate::types::tag::Tag;
 
@@ -23,8 +24,12 @@ fn with_versions<'a, M: Versioned + NewRow<V, DB>, V: 'a, DB: Backend>(
     versions: &Tag,
 ) -> Result<Clause<'a, DB>, Error> {
     let insert = M::insert(values, versions).ok_or_else(|| M::LAYOUT.overflow())?;
-    let columns = Inserted::of(backend, &*insert)?;
-    match M::LAYOUT.versions.iter().find(|version| columns.count(version.name) > 1) {
+    // The INSERT lists its columns in the first parentheses. SQLite would accept one that is there twice.
+    let (text, lexical) = (backend.text_of(&*insert)?, &backend.syntax().lexical);
+    let columns =
+        text.split_once(" (").and_then(|(_, rest)| rest.split_once(") VALUES")).map_or("", |(list, _)| list);
+    match M::LAYOUT.versions.iter().find(|version| columns.matches(&lexical.quote(version.name)).count() > 1)
+    {
         Some(version) => Err(M::LAYOUT.protected(version.name)),
         None => Ok(insert),
     }
@@ -47,12 +52,19 @@ pub(crate) async fn many<M: Record<D::Backend> + NewRow<V, D::Backend>, V, D: Dr
         return Ok(Vec::new());
     }
     let (versions, backend) = (first_versions::<M, D>(session).await?, session.backend);
-    let inserts = rows.into_iter().map(|values| with_versions::<M, V, _>(backend, values, &versions()));
-    let inserts = inserts.collect::<Result<Vec<_>, _>>()?;
+    let (mut positions, mut inserts) = (HashMap::new(), Vec::with_capacity(rows.len()));
+    for values in rows {
+        let versions = versions();
+        inserts.push(with_versions::<M, V, _>(backend, values, &versions)?);
+        positions.insert(versions, inserts.len());
+    }
     // The statements are built once, so the facts must be certain.
     retried!(session, Scope::Bare, session.confirm())?;
-    let facts = session.facts();
-    let joins = session.syntax().returning == Returning::Always && facts.insert == Reaction::Plain;
+    let (facts, returning) = (session.facts(), session.syntax().returning);
+    // Where RETURNING has no order, the random versions tell the rows apart.
+    let sorts =
+        returning == Returning::SingleRows && M::LAYOUT.counts_versions() && positions.len() == inserts.len();
+    let joins = (returning == Returning::Always || sorts) && facts.insert == Reaction::Plain;
     let mut lists: Vec<_> =
         if joins { join(backend, inserts) } else { inserts.into_iter().map(|one| (1, one)).collect() };
     retried!(session, Scope::Atomic, async {
@@ -64,7 +76,10 @@ pub(crate) async fn many<M: Record<D::Backend> + NewRow<V, D::Backend>, V, D: Dr
             }
             let rows = session
                 .fetch::<M, ByText, _>(statement(list, |sql| _ = sql.returning::<M>()), Numbered(false));
-            let rows = rows.await?;
+            let mut rows = rows.await?;
+            if sorts {
+                rows.sort_by_cached_key(|(row, _)| positions.get(&Tag::of(row)));
+            }
             if rows.len() != *count {
                 return Err(Error::refused(session.table));
             }

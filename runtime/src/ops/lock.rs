@@ -16,6 +16,7 @@ pub(crate) fn scope<D: Driver>(session: &mut Session<'_, D>) -> Result<Scope, Er
     if session.depth()? == 0 {
         return Err(Error::NotInTransaction);
     }
+    session.take_injected();
     // A caller who limits the wait expects to go on after a refusal, which takes a savepoint if a timeout
     // fails the transaction.
     let limited =

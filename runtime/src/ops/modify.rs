@@ -278,7 +278,7 @@ impl<'c, M: Record<DB>, B, DB: Backend, T, E> Modify<'c, M, B, DB, T, E> {
             let Edited { row, protected, fields, .. } = &edited;
             let write =
                 Write { knows_row: true, ..Write::fields(&protected.id, row, fields, Some(&protected.tag)) };
-            let scope = if fields.is_empty() { Scope::Bare } else { write.scope(session) };
+            let scope = if fields.is_empty() { Scope::Write } else { write.scope(session) };
             return scoped!(session, scope, self.save(session, edited, Guard::Version));
         };
         scoped!(session, scope, async {

@@ -1,6 +1,6 @@
 //! The table of idempotency keys.
 //!
-//! A key is inserted together with its result, after the work and in the same transaction. The insert waits for any other
+//! A key is inserted in the same transaction as its work, and before that work's writes. The insert waits for any other
 //! transaction that has inserted the key, so only one of them can commit.
 
 use diesel::result::DatabaseErrorKind;
@@ -10,6 +10,7 @@ use crate::driver::Driver;
 use crate::driver::rows::Strings;
 use crate::session::Session;
 use crate::session::statement::{Statement, advise};
+use crate::sql::tokens::Lexical;
 use crate::sql::{ByText, Sql};
 use crate::types::error::Error;
 use crate::types::mark::database_error;
@@ -59,6 +60,13 @@ impl Claim {
 
     pub fn receipt(&self, result: String) -> Receipt {
         Receipt { request: self.request.clone(), caller: self.caller.clone(), result }
+    }
+
+    /// The statement that adds the result to a key that was stored without one. It travels with the commit, and so can
+    /// bind nothing.
+    pub fn record(&self, lexical: &Lexical, result: &str) -> String {
+        let [result, name, caller] = [result, &self.name, &self.caller].map(lexical.string);
+        format!("UPDATE diesel_lock_keys SET result = {result} WHERE name = {name} AND caller = {caller}")
     }
 
     /// Stores the key with its result. If it is taken, gives what it holds.

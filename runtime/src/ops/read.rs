@@ -131,7 +131,7 @@ fn statement<'a, M: Record<DB>, DB: Backend>(
             sql.list(layout.keys, ", ", |sql, key| sql.column(layout, key.name)).text(" LIMIT 2")
         }
         Which::Described(condition) => {
-            sql.text(" FROM ").table(layout).text(" WHERE ").text(*condition).once()
+            sql.text(" FROM ").table(layout).text(" WHERE ").text(*condition).once().and_filters(within)
         }
         Which::Filter { filter, order, limit } => {
             sql.text(" FROM ").table(layout).where_within::<M>(backend, within);
@@ -147,7 +147,7 @@ fn statement<'a, M: Record<DB>, DB: Backend>(
             list::select::<M, DB>(backend, within, &mut sql, ids)
         }
         Which::Inserted(condition, keys, generated) => {
-            sql.text(" FROM ").table(layout).text(" WHERE 1 = 1").and(&***condition);
+            sql.text(" FROM ").table(layout).text(" WHERE 1 = 1").and(&***condition).and_filters(within);
             sql.list(*keys, "", |sql, key| {
                 sql.text(" AND ")
                     .text(generated.value)
@@ -158,7 +158,12 @@ fn statement<'a, M: Record<DB>, DB: Backend>(
             })
         }
         Which::Generated(id, generated) => {
-            sql.text(" FROM ").table(layout).text(" WHERE ").text(generated.value).text(" > 0");
+            sql.text(" FROM ")
+                .table(layout)
+                .text(" WHERE ")
+                .text(generated.value)
+                .text(" > 0")
+                .and_filters(within);
             sql.list(layout.keys.iter().enumerate(), "", |sql, (index, key)| {
                 sql.text(" AND ").name(key.name).text(" = ");
                 if key.generated { sql.text(generated.value) } else { sql.node(M::key_value(id, index)) }
@@ -246,6 +251,16 @@ pub(crate) async fn unscoped_with<M: Record<D::Backend>, D: Driver, S: RowMapper
 ) -> Result<Vec<S::Output>, Error> {
     let form = latest(session, false)?;
     select(session, &mut which, &form, mapper).await
+}
+
+/// How many rows have this key, inside the call's scope or outside it.
+pub(super) async fn count_in_table<M: Record<D::Backend>, D: Driver>(
+    session: &mut Session<'_, D>,
+    id: &M::Id,
+) -> Result<usize, Error> {
+    let mut form = latest(session, false)?;
+    form.within.has_filters = false;
+    Ok(select::<M, D, _>(session, &mut Which::Key(id), &form, Numbered(false)).await?.len())
 }
 
 /// Fails unless the rows that we have just written are within the call's scope. The write must then be undone.

@@ -13,7 +13,7 @@ const TIMED: &str = "UPDATE diesel_lock_fences SET stamped_at = stamped_at + 1 -
     WHERE name = {name} AND token = {id} AND stamped_at > {now}";
 
 impl<D: Driver> Session<'_, D> {
-    pub(super) async fn check_fences(&mut self) -> Result<(), Error> {
+    pub async fn check_fences(&mut self) -> Result<(), Error> {
         for index in 0..self.fences.len() {
             let Proof { name, token, check } = self.fences[index].proof()?;
             let sql = match check {

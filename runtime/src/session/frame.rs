@@ -57,6 +57,9 @@ impl Frame {
 
 impl<D: Driver> Session<'_, D> {
     pub async fn open(&mut self, scope: Scope) -> Result<Frame, Error> {
+        if scope != Scope::Bare {
+            self.take_injected();
+        }
         let scope = match scope {
             Scope::Write | Scope::Reread if self.needs_transaction() => Scope::Atomic,
             Scope::Write => Scope::Bare,
@@ -68,7 +71,7 @@ impl<D: Driver> Session<'_, D> {
         if depth > 0
             && frame.is_first
             && self.retry.settings.isolation.is_some()
-            && !self.may_ignore_isolation(depth)
+            && !self.is_directly_in_test(depth)
         {
             return Err(Error::Invalid(
                 "only the outermost transaction can set an isolation level; set it there. Inside Diesel's \
@@ -96,7 +99,7 @@ impl<D: Driver> Session<'_, D> {
             frame.restore_waits = self.limit_waits(limit).await?;
         }
         #[cfg(feature = "named")]
-        if frame.is_first && !self.fences.is_empty() {
+        if frame.is_first && !self.fences.is_empty() && !self.checks_fences_late {
             Box::pin(self.check_fences()).await?;
         }
         if let Some(limit) = limit.filter(|_| frame.runs_closure()) {
@@ -105,9 +108,15 @@ impl<D: Driver> Session<'_, D> {
         Ok(())
     }
 
-    /// A test's transaction has no rivals to be isolated from.
-    fn may_ignore_isolation(&mut self, depth: u32) -> bool {
+    /// Whether the only transaction around the call is a test's, which production does not have.
+    fn is_directly_in_test(&mut self, depth: u32) -> bool {
         depth == 1 && self.driver.is_in_test_transaction()
+    }
+
+    /// Makes the failures that a test has asked for this call's, so that those which its closure makes do not get them.
+    pub fn take_injected(&mut self) {
+        #[cfg(feature = "testing")]
+        self.injected.extend(super::injected::Injected::take(self.driver.instrumentation()));
     }
 
     /// Whether even one statement must be in a transaction, for the sake of the call's policy.
@@ -196,7 +205,7 @@ impl<D: Driver> Session<'_, D> {
             && let Some(error) = self.injected.pop_front()
         {
             self.undo(&frame, ending).await;
-            self.was_injected = true;
+            self.was_injected = self.is_directly_in_test(frame.depth);
             return Err(error);
         }
         match (outcome, &frame.ending) {
@@ -232,8 +241,11 @@ impl<D: Driver> Session<'_, D> {
             }
         }
         self.report(TransactionEvent::Commit, frame);
+        let script = self.before_commit.take().map(|first| format!("{first}; {}", ending.commit));
         loop {
-            let Err(error) = self.command(&ending.commit).await.map_err(Error::from) else {
+            let Err(error) =
+                self.command(script.as_deref().unwrap_or(&ending.commit)).await.map_err(Error::from)
+            else {
                 self.set_depth(frame.depth);
                 return Ok(());
             };

@@ -54,8 +54,13 @@ pub(crate) struct Session<'s, D: Driver> {
     /// The errors with which a test wants the next attempts to fail.
     #[cfg(feature = "testing")]
     injected: std::collections::VecDeque<Error>,
-    /// Whether the last attempt has failed with one of those, which leaves any transaction around it whole.
+    /// Whether the last attempt has failed with one of those, directly inside a test's transaction. That stands for none.
     was_injected: bool,
+    /// Whether the call checks its fences by itself, and not at the start of each transaction.
+    #[cfg(feature = "named")]
+    pub checks_fences_late: bool,
+    /// A statement without bound values, to send together with the next commit.
+    pub before_commit: Option<String>,
     /// Whether one of this call's transactions or savepoints is open.
     has_frame: bool,
     /// The facts about the model's table, once the call has recalled them.
@@ -119,13 +124,16 @@ impl<'s, D: Driver> Session<'s, D> {
         settings.lock_timeout = settings.lock_timeout.map(|own| own.min(enclosing_timeout.unwrap_or(own)));
         Self {
             backend: driver.backend(),
-            conditions: Some(options.conditions).filter(|conditions| conditions.count() > 0),
+            conditions: Some(options.conditions).filter(|conditions| !conditions.is_empty()),
             scope: None,
             #[cfg(feature = "named")]
             fences: options.fences,
             #[cfg(feature = "testing")]
-            injected: injected::Injected::take(driver.instrumentation()),
+            injected: Default::default(),
             was_injected: false,
+            #[cfg(feature = "named")]
+            checks_fences_late: false,
+            before_commit: None,
             has_frame: false,
             driver,
             retry: Retry::new(settings),

@@ -82,6 +82,11 @@ impl<'s, D: Driver> Session<'s, D> {
         }
     }
 
+    /// Whether the call has a scope, and a row outside it could have the same key as one inside.
+    pub fn may_meet_twins(&self) -> bool {
+        self.scope.is_some() && self.facts().key != Key::Unique
+    }
+
     /// Whether the model's `base_query` or the call's scope leaves out some rows of the table.
     pub fn hides_rows(&self) -> bool {
         self.scope.is_some() || self.known.as_ref().is_some_and(|table| table.layout.has_base_query)
@@ -246,10 +251,10 @@ impl<'s, D: Driver> Session<'s, D> {
     /// For a statement that is right on any table. If it `is_scoped`, it keeps to the model's `base_query` and the call's
     /// scope. It keeps to the latter in any case if a row of another tenant could have the same key.
     pub fn unguarded(&self, is_scoped: bool) -> Restriction {
-        let Facts { padded_keys, stamps, key, .. } = self.facts();
+        let Facts { padded_keys, stamps, .. } = self.facts();
         Restriction {
             is_scoped,
-            has_filters: self.scope.is_some() && (is_scoped || *key != Key::Unique),
+            has_filters: (is_scoped && self.scope.is_some()) || self.may_meet_twins(),
             pinned: Vec::new(),
             guard: Guard::Needless,
             padded_keys: padded_keys.clone(),

@@ -34,11 +34,7 @@ impl Inserted {
     }
 
     pub fn has(&self, column: &str) -> bool {
-        self.count(column) > 0
-    }
-
-    pub fn count(&self, column: &str) -> usize {
-        self.0.iter().filter(|(name, _)| name.eq_ignore_ascii_case(column)).count()
+        self.0.iter().any(|(name, _)| name.eq_ignore_ascii_case(column))
     }
 
     /// The same INSERT as an `INSERT .. SELECT` that ends in a WHERE clause, so that it can have a guard. The original

@@ -78,7 +78,7 @@ impl<'a, DB: Render> Sql<'a, DB> {
         self.and_filters(within).and_guard(backend, (M::LAYOUT.table)(), &within.guard)
     }
 
-    pub(super) fn and_filters(&mut self, within: &Restriction) -> &mut Self {
+    pub(crate) fn and_filters(&mut self, within: &Restriction) -> &mut Self {
         if within.has_filters { self.text(" AND ").push(Part::Scope) } else { self }
     }
 

@@ -20,7 +20,10 @@ pub(crate) struct RowScope<'a, DB> {
 }
 
 impl<'a, DB: Render> RowScope<'a, DB> {
-    pub fn new(backend: &DB, layout: &Layout, conditions: Conditions<'a, DB>) -> Self {
+    pub fn new(backend: &DB, layout: &Layout, mut conditions: Conditions<'a, DB>) -> Self {
+        if conditions.has_scope_join {
+            conditions.join_end = backend.syntax().latest_partner;
+        }
         // A condition that has no SQL fails every statement that it is part of.
         let mut text = backend.text_of(&conditions).unwrap_or_default();
         let shape = hash(&text);

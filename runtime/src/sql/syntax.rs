@@ -42,6 +42,9 @@ pub struct Syntax {
     pub returning: Returning,
     /// The schema of a table that names none, if queries about it need one.
     pub default_schema: Option<&'static str>,
+    /// Ends an `EXISTS`, so that it finds the present partner of a row whose lock was waited for, or which is newer than the
+    /// transaction's snapshot.
+    pub latest_partner: &'static str,
     /// The operator that is true for equal values, and for two NULLs.
     pub same: &'static str,
     /// Goes around a bound string, so that it equals its padded form in a column.

@@ -68,11 +68,26 @@ async fn an_edit_lock_fences_saves_from_any_connection_and_leaves_the_version_al
     lock.release_async(conn, &second).await.unwrap();
     assert_fails!(save(conn, &lock, &second).await, Error::LockLost);
 
+    let unchanged = Doc::for_tenant(7).fenced_by(lock.with_token(&second)).modify_async(conn, 1, |_| {});
+    assert_fails!(unchanged.await, Error::LockLost);
+
     let third = lock.take_async(conn, "b", LONG).await.unwrap();
     db.run(EXPIRE);
     assert_fails!(save(conn, &lock, &third).await, Error::LockLost);
     assert_fails!(lock.renew_async(conn, &third, LONG).await, Error::LockLost);
     assert_eq!(lock.holder_async(conn).await.unwrap(), None);
+}
+
+#[scenario]
+async fn a_row_whose_id_another_tenant_may_have_has_no_edit_lock() {
+    let table =
+        "CREATE TABLE docs (id BIGINT, team BIGINT, title TEXT, version BIGINT, PRIMARY KEY (team, id));
+        INSERT INTO docs VALUES (1, 7, '', 1)";
+    let db = Database::new(KIND, table);
+    assert_fails!(
+        Doc::for_tenant(7).edit_lock_async(&mut connect(&db.url).await, 1).await,
+        Error::Invalid(_)
+    );
 }
 
 #[scenario]

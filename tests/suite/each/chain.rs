@@ -54,7 +54,9 @@ async fn a_test_can_make_the_next_call_meet_a_conflict_inside_its_own_transactio
         assert_eq!((result.is_ok(), runs.swap(0, SeqCst)), (expected_runs == 3, expected_runs), "{result:?}");
         assert_eq!(load(conn, 1).await.stock, 9);
     }
-    // Deeper inside, the level would be refused in production too.
+    // Deeper inside, production too would get the conflict back, and have the level refused.
+    testing::fail_next_async(conn, testing::conflict()).await;
+    assert_matches!(conn.transaction(sale).await, Err(Error::Conflict(_)));
     let nested = conn.transaction(async |conn| serializable.transaction_async(conn, sale).await);
     assert_matches!(nested.await, Err(Error::Invalid(_)));
 }

@@ -23,7 +23,7 @@ fn key(key: &str, order: i64) -> Key {
 async fn sell(conn: &mut Conn, order: i64) -> Result<(i64, String), ShopError> {
     Item::take_async(conn, 1, item::stock, 1, 0..).await?.into_result().map_err(|_| ShopError::SoldOut)?;
     insert_order(conn, order).await?;
-    Ok((order, "🧾 \0'\\".into()))
+    Ok((order, "🧾 \0'; --\\".into()))
 }
 
 #[flavor]
@@ -31,7 +31,7 @@ async fn buy(conn: &mut Conn, key: Key, order: i64) -> Result<Once<i64>, ShopErr
     let sale = Policy::new().transaction_once_async(conn, &key, async move |conn| sell(conn, order).await);
     Ok(match sale.await? {
         Once::First((order, _)) => Once::First(order),
-        Once::Repeat((order, text)) => Once::Repeat(if text == "🧾 \0'\\" { order } else { -1 }),
+        Once::Repeat((order, text)) => Once::Repeat(if text == "🧾 \0'; --\\" { order } else { -1 }),
     })
 }
 
@@ -40,7 +40,7 @@ async fn a_repeat_stores_nothing_and_gets_the_first_result_whatever_its_closure_
     let db = shop_with_keys(3);
     let conn = &mut connect(&db.url).await;
     assert_eq!(buy(conn, key("a", 1), 1).await.unwrap(), Once::First(1));
-    // In turn the closure succeeds, breaks a unique key, and finds the item sold out.
+    // In turn the closure would succeed, break a unique key, and find the item sold out.
     assert_eq!(buy(conn, key("a", 1), 2).await.unwrap(), Once::Repeat(1));
     assert_eq!(buy(conn, key("a", 1), 1).await.unwrap(), Once::Repeat(1));
     assert_matches!(buy(conn, key("a", 3), 3).await, Err(ShopError::Lock(Error::KeyReused)));
@@ -73,6 +73,56 @@ async fn of_the_callers_that_send_one_key_at_once_one_is_first() {
 }
 
 #[scenario]
+async fn a_repeat_waits_for_a_first_call_that_is_still_in_its_closure() {
+    let (db, inside, runs) = (shop_with_keys(1), Arc::new(Barrier::new(2)), Arc::new(AtomicUsize::new(0)));
+    let counted = runs.clone();
+    let results = race(&db, 2, async move |conn, caller| {
+        let (inside, counted) = (&inside, &counted);
+        if caller == 1 {
+            inside.wait();
+        }
+        let claim_seat = async move |conn: &mut Conn| {
+            counted.fetch_add(1, SeqCst);
+            let seat = Item::lock().skip_locked().find_async(conn, 1).await?;
+            inside.wait();
+            for _ in 0..50 {
+                load(conn, 1).await;
+            }
+            Ok::<_, Error>(seat.id)
+        };
+        Policy::new().transaction_once_async(conn, &key("a", 1), claim_seat).await.unwrap()
+    });
+    assert_eq!((results.await, runs.load(SeqCst)), (vec![Once::First(1), Once::Repeat(1)], 1));
+}
+
+#[scenario(only(postgres))]
+async fn settling_ends_at_the_deadline_and_holds_up_no_other_call() {
+    let db = shop_with_keys(5);
+    db.run(
+        "CREATE FUNCTION die() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            PERFORM pg_terminate_backend(pg_backend_pid()); RETURN NULL; END $$;
+        CREATE CONSTRAINT TRIGGER die AFTER INSERT ON orders INITIALLY DEFERRED FOR EACH ROW WHEN (NEW.id = 13)
+            EXECUTE FUNCTION die()",
+    );
+    let (pool, brief) = (new_pool(&db.url, 2), Duration::from_millis(200));
+    let once = key("a", 13);
+    let sale = Policy::new()
+        .deadline(brief)
+        .transaction_once_pooled_async(&pool, &once, async |conn| sell(conn, 13).await);
+    assert_matches!(sale.await, Err(ShopError::Lock(Error::OutcomeUnknown(_))));
+    let combiner = Combiner::new(pool).unwrap();
+    let hurried = combiner.with(Item::policy().deadline(brief));
+    assert_matches!(block_on(combined(&hurried, once, 13)), Err(ShopError::Lock(Error::OutcomeUnknown(_))));
+
+    let mut doomed = combined(&combiner, key("b", 13), 13);
+    assert!(block_on(futures_lite::future::poll_once(&mut doomed)).is_none());
+    assert_matches!(block_on(combined(&combiner, key("c", 1), 1)), Ok(Once::First(1)));
+    assert!(block_on(futures_lite::future::poll_once(&mut doomed)).is_none());
+    db.run("DROP TRIGGER die ON orders");
+    assert_matches!(block_on(doomed), Ok(Once::First(13)));
+}
+
+#[scenario]
 async fn without_its_table_a_key_names_the_command_and_stores_nothing() {
     let db = shop(1, 1);
     let conn = &mut connect(&db.url).await;
@@ -82,7 +132,7 @@ async fn without_its_table_a_key_names_the_command_and_stores_nothing() {
 }
 
 #[scenario(except(sqlite))]
-async fn a_key_costs_one_statement() {
+async fn a_key_costs_one_round_trip() {
     let db = shop_with_keys(100);
     let relay = Relay::new(&db.url, Duration::ZERO);
     let (conn, next) = (&mut connect(&relay.url).await, AtomicUsize::new(0));

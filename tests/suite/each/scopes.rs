@@ -257,16 +257,20 @@ async fn each_combined_call_keeps_to_its_own_scope_as_the_earlier_calls_have_lef
     assert_eq!(results, [4, -1, -1, -2, 3, -2, 2, -1, 1, -1, 0]);
 }
 
-#[scenario(except(sqlite))]
+#[scenario]
 async fn a_combined_call_does_not_wait_for_another_tenants_row_and_has_its_own_timeout() {
     let db = two_tenants();
     let (combiner, holder) =
         (Combiner::<Owned, Db>::new(new_pool(&db.url, 1)).unwrap(), &mut connect(&db.url).await);
     holder.batch_execute("BEGIN; UPDATE item SET stock = 1 WHERE id = 3").await.unwrap();
     let brief = |tenant| combiner.with(Owned::for_tenant(tenant).lock_timeout(Duration::from_millis(100)));
-    assert_matches!(block_on(combined(brief("new"), 3, None)), Err(Error::NotFound { .. }));
+    let mut patient = combined(combiner.with(Owned::for_tenant("theirs")), 3, None);
+    assert!(block_on(poll_once(&mut patient)).is_none());
+    // SQLite's one lock keeps every call waiting.
+    assert_matches!(block_on(combined(brief("new"), 3, None)), Err(error) if matches!(error, Error::NotFound { .. }) != (KIND == Kind::Sqlite));
     assert_matches!(block_on(combined(brief("theirs"), 3, None)), Err(Error::LockUnavailable(_)));
     holder.batch_execute("ROLLBACK").await.unwrap();
+    assert_matches!(block_on(patient), Ok(4));
 }
 
 #[scenario(only(postgres))]
@@ -334,4 +338,61 @@ async fn of_the_workers_that_claim_through_a_join_one_gets_the_row() {
         claim.await.unwrap()
     });
     assert_eq!(claims.await.iter().filter(|&&won| won).count(), 1);
+}
+
+#[scenario]
+async fn where_tenants_share_an_id_no_call_takes_the_one_row_for_the_other() {
+    let tables = TABLES.replacen(" PRIMARY KEY", "", 1).replacen(
+        "version BIGINT NOT NULL",
+        "version BIGINT NOT NULL, PRIMARY KEY (status, id)",
+        1,
+    );
+    let db = Database::new(
+        KIND,
+        &format!(
+            "{tables} INSERT INTO item VALUES (1, '', '', 1, 'new', 1), (1, '', '', 8, 'theirs', 1), (2, '', '', 8, 'theirs', 1)"
+        ),
+    );
+    let (conn, ours) = (&mut connect(&db.url).await, Item::policy().filter(item::status.eq("new")));
+    let foreign = NewItem { status: "third", ..NewItem::new(1) };
+    assert_matches!(ours.insert_new_async(conn, foreign).await, Err(Error::OutOfScope { .. }));
+    let foreign = Item { status: "third".into(), ..Item::new(1, 0) };
+    assert_matches!(ours.insert_versioned_async(conn, foreign).await, Err(Error::OutOfScope { .. }));
+    assert_matches!(ours.insert_new_async(conn, NewItem::new(2)).await, Ok(Item { id: 2, stock: 1, .. }));
+    assert_matches!(ours.modify_async(conn, 1, rename).await, Ok(Item { stock: 1, version: 2, .. }));
+    assert_eq!(ask(conn, "SELECT COUNT(*) FROM item WHERE status <> 'new' AND version = 1").await, "2");
+    assert_eq!(all_items(conn).await.len(), 4);
+
+    let combiner = Combiner::<Owned, Db>::new(new_pool(&db.url, 1)).unwrap().with(Owned::for_tenant("new"));
+    assert_matches!(block_on(combined(combiner, 1, None)), Err(Error::Invalid(why)) if why.contains("primary_key"));
+}
+
+#[scenario(except(sqlite))]
+async fn a_scope_sees_the_joined_table_as_it_is_now() {
+    let db = shop(1, 5);
+    db.run("INSERT INTO orders VALUES (5, 0, 1), (6, 0, 1)");
+    let (conn, other) = (&mut connect(&db.url).await, &mut connect(&db.url).await);
+    let partner =
+        orders::table.on(orders::id.eq(diesel::dsl::sql::<diesel::sql_types::BigInt>("item.stock")));
+    let ours = Item::policy().inner_join(partner).filter(orders::amount.eq(1));
+
+    // The row gets another partner in the scope, while we wait for its lock.
+    other.batch_execute("BEGIN; UPDATE item SET stock = 6").await.unwrap();
+    let (mut waiter, waiting) = (connect(&db.url).await, ours.clone());
+    let waiter = spawn(async move || {
+        waiter.transaction(async |conn| waiting.find_for_update_async(conn, 1).await).await
+    });
+    let blocked =
+        "SELECT COUNT(*) FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY(pg_blocking_pids(pid))";
+    while KIND == Kind::Postgres && ask(other, blocked).await == "0" {}
+    other.batch_execute("COMMIT").await.unwrap();
+    assert_matches!(waiter.join().unwrap(), Ok(Item { stock: 6, .. }));
+
+    // The partner leaves the scope after our snapshot was taken.
+    let late = conn.transaction(async |conn| {
+        order_ids(conn).await;
+        other.batch_execute("UPDATE orders SET amount = 2").await?;
+        ours.find_for_update_async(conn, 1).await
+    });
+    assert_matches!(late.await, Err(Error::NotFound { .. }));
 }

@@ -39,6 +39,7 @@ pub(super) static SYNTAX: Syntax = Syntax {
     returning: Returning::Never,
     default_schema: None,
     padded: ["", ""],
+    latest_partner: " LOCK IN SHARE MODE",
     same: " <=> ",
     stamp: "IF({column} <=> {value}, CURRENT_TIMESTAMP({digits}), {value})",
     past_snapshot,

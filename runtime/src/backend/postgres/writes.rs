@@ -28,6 +28,8 @@ pub(super) static SYNTAX: Syntax = Syntax {
     default_schema: None,
     // Compared as text, the column would lose its padding and the value would not.
     padded: ["CAST(", " AS bpchar)"],
+    // As a join, it would be checked again only against the partner that was found before the wait.
+    latest_partner: " OFFSET 0",
     same: " IS NOT DISTINCT FROM ",
     stamp: "{value}",
     past_snapshot: str::to_owned,

@@ -19,6 +19,7 @@ pub(super) static SYNTAX: Syntax = Syntax {
     returning: Returning::SingleRows,
     default_schema: Some("main"),
     padded: ["", ""],
+    latest_partner: "",
     same: " IS ",
     stamp: "{value}",
     past_snapshot: str::to_owned,

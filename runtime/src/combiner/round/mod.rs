@@ -16,6 +16,7 @@ use super::cached_rules::CachedRules;
 use super::inserts::Inserts;
 use super::job::{Answer, Job, Obstacle, Writes};
 use super::worker::WaitPolicy;
+use crate::backend::facts::Key;
 use crate::driver::Driver;
 use crate::model::Versioned;
 use crate::model::protected::Protected;
@@ -206,7 +207,7 @@ impl<M: Record<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
             Verdict::Change(change) => {
                 let changed = if job.is_scoped() { change.fields.clone() } else { Vec::new() };
                 self.accept(index, change).await?;
-                if job.is_scoped() {
+                if self.must_ask_about(index, job) {
                     Box::pin(self.check_scope(index, job, &changed)).await?;
                 }
             }
@@ -232,7 +233,10 @@ impl<M: Record<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
         if self.is_closed {
             return Ok((index, Verdict::Unchanged(Outcome::Later)));
         }
-        let is_admitted = !job.is_scoped() || Box::pin(self.admits(index, job)).await?;
+        if job.is_scoped() && self.session.facts().key != Key::Unique {
+            return Ok((index, failed(scope::KEY_NOT_UNIQUE)));
+        }
+        let is_admitted = !self.must_ask_about(index, job) || Box::pin(self.admits(index, job)).await?;
         if let Some(pending) = self.rows[index].pending {
             self.pending[pending].is_assumed = true;
         }

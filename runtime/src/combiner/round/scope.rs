@@ -13,6 +13,10 @@ use crate::types::error::Error;
 
 const NO_SETTINGS: Error =
     Error::Invalid("only PostgreSQL has settings for row-level security; leave `setting` out");
+pub(super) const KEY_NOT_UNIQUE: Error = Error::Invalid(
+    "no unique index covers the key, so a combiner could take another tenant's row for this one; put the tenant into \
+     `primary_key(..)`, or use `modify`",
+);
 const NEEDS_SETTING: Error = Error::Invalid(
     "the table's row policies may read a setting of the connection, and a combiner works on a connection of its own; \
      give it the caller's with `combiner.setting(name, value)`",
@@ -43,10 +47,15 @@ impl<M: Record<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
         Ok(Ok(()))
     }
 
+    /// Whether only the database can tell if the row at `index` is within a job's scope.
+    pub(super) fn must_ask_about(&self, index: usize, job: &Job<M, D::Backend>) -> bool {
+        job.is_scoped()
+            && !matches!(&self.rows[index].state, RowState::Held(row) if job.has_only_the_tenant_of(row))
+    }
+
     /// Whether the row at `index`, as the earlier jobs have left it, is within a job's scope.
     pub(super) async fn admits(&mut self, index: usize, job: &mut Job<M, D::Backend>) -> Result<bool, Stop> {
         let is_held = match &self.rows[index].state {
-            RowState::Held(row) if job.has_only_the_tenant_of(row) => return Ok(true),
             RowState::Held(_) => true,
             RowState::Blocked => false,
             RowState::Missing | RowState::Alias(_) => return Ok(true),
@@ -72,9 +81,6 @@ impl<M: Record<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
         job: &mut Job<M, D::Backend>,
         fields: &[usize],
     ) -> Result<(), Stop> {
-        if matches!(&self.rows[index].state, RowState::Held(row) if job.has_only_the_tenant_of(row)) {
-            return Ok(());
-        }
         let Some(scope) = job.scope(self.session.backend).filter(|scope| self.may_leave(scope, fields))
         else {
             return Ok(());

@@ -69,7 +69,7 @@ impl<M: Versioned, DB> Batches<M, DB> {
             Ok(Err(error)) => {
                 store.release().await;
                 // The database may be away for a while, and those that wait for it must not spin.
-                if batch.iter().any(Job::can_settle) {
+                if batch.iter().any(|job| job.first_doubt.is_some()) {
                     S::sleep(SETTLING_PAUSE, Event::new().listen()).get().await;
                 }
                 self.after_error(batch, outcomes, error);
@@ -151,8 +151,10 @@ impl<M: Versioned, DB> Batches<M, DB> {
                     match outcome {
                         // Its key will show whether this commit was stored.
                         Outcome::Answer(Answer::Saved(_)) if job.claim.is_some() => {
-                            job.doubt = Some((copy(&source), Instant::now()));
-                            again.push(job);
+                            let is_first = job.first_doubt.is_none();
+                            job.first_doubt.get_or_insert_with(Instant::now);
+                            job.doubt = Some(copy(&source));
+                            if is_first { again.push(job) } else { self.set_aside(job, Obstacle::Write) }
                         }
                         Outcome::Answer(Answer::Saved(_)) => {
                             job.answer(Answer::Failed(Error::OutcomeUnknown(copy(&source))))
@@ -164,15 +166,13 @@ impl<M: Versioned, DB> Batches<M, DB> {
             }
             Error::Pool(source) => {
                 for job in batch {
-                    match job.can_settle()
-                        || (source.is::<Exhausted>() && job.time_left() >= SHORTEST_CHECKOUT)
-                    {
+                    match source.is::<Exhausted>() && job.time_left() >= SHORTEST_CHECKOUT {
+                        _ if job.doubt.is_some() => self.set_aside(job, Obstacle::Write),
                         true => again.push(job),
                         false => job.answer(Answer::Failed(Error::Pool(source.to_string().into()))),
                     }
                 }
             }
-            _ if batch.iter().all(Job::can_settle) && outcomes.is_empty() => again = batch,
             error => self.bisect(batch, Answer::Failed(error)),
         }
         self.batches.push(again);
@@ -181,8 +181,9 @@ impl<M: Versioned, DB> Batches<M, DB> {
     /// A batch that fails is halved and each half run again, until the job at fault stands alone.
     fn bisect(&mut self, batch: Vec<Job<M, DB>>, failure: Answer<M>) {
         match <[_; 1]>::try_from(batch) {
-            Ok([job]) if job.can_settle() && matches!(failure, Answer::Failed(_)) => {
-                self.batches.push(vec![job])
+            // It is tried again as a blocked job is, until its deadline.
+            Ok([job]) if job.doubt.is_some() && matches!(failure, Answer::Failed(_)) => {
+                self.set_aside(job, Obstacle::Write)
             }
             Ok([job]) => job.answer(failure),
             Err(batch) => self.halve(batch),
