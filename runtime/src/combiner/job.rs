@@ -132,8 +132,11 @@ impl<M: Versioned, DB> Job<M, DB> {
     }
 
     pub fn answer(self, answer: Answer<M>) {
+        let is_scoped = self.is_scoped();
         let answer = match (answer, self.receipt, self.doubt) {
             (Answer::Failed(_), _, Some(source)) => Answer::Failed(Error::OutcomeUnknown(source)),
+            // That error would show that another tenant has the key.
+            (Answer::Failed(Error::Ambiguous { .. }), ..) if is_scoped => Answer::Failed(KEY_NOT_UNIQUE),
             (Answer::Saved(_), Some(receipt), _) => Answer::Recorded(receipt),
             (answer, ..) => answer,
         };
@@ -141,6 +144,11 @@ impl<M: Versioned, DB> Job<M, DB> {
         drop(on_worker(|| self.call.answer(answer)));
     }
 }
+
+pub(super) const KEY_NOT_UNIQUE: Error = Error::Invalid(
+    "no unique index covers the key, so a combiner could take another tenant's row for this one; put the tenant into \
+     `primary_key(..)`, or use `modify`",
+);
 
 pub(super) enum Answer<M> {
     Saved(M),

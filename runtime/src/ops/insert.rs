@@ -196,7 +196,7 @@ async fn insert_carefully<M: Record<D::Backend>, D: Driver>(
     let row = stored(session, rows)?;
     let is_old =
         before.is_some_and(|(old, _)| M::id_of(&old) == M::id_of(&row) && Tag::of(&old).matches(&row));
-    if is_old { Err(Error::refused(session.table)) } else { Ok(row) }
+    if is_old { Err(missing(session, Error::refused(session.table))) } else { Ok(row) }
 }
 
 /// Has the server describe the key that it generates, and reads the row by that.
@@ -255,6 +255,10 @@ async fn insert_and_read<M: Record<D::Backend>, D: Driver>(
             read::own(session, Which::Inserted(&mut is_ours, &left_out, generated)).await?
         }
     };
+    if rows.len() != 1 {
+        // The key may have been taken for unique only because it is so in another database.
+        session.confirm().await?;
+    }
     if rows.is_empty() { Err(missing(session, UNKNOWN_KEY)) } else { read::only(rows) }
 }
 

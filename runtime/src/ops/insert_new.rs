@@ -25,11 +25,11 @@ fn with_versions<'a, M: Versioned + NewRow<V, DB>, V: 'a, DB: Backend>(
 ) -> Result<Clause<'a, DB>, Error> {
     let insert = M::insert(values, versions).ok_or_else(|| M::LAYOUT.overflow())?;
     // The INSERT lists its columns in the first parentheses. SQLite would accept one that is there twice.
-    let (text, lexical) = (backend.text_of(&*insert)?, &backend.syntax().lexical);
+    let text = backend.text_of(&*insert)?;
     let columns =
         text.split_once(" (").and_then(|(_, rest)| rest.split_once(") VALUES")).map_or("", |(list, _)| list);
-    match M::LAYOUT.versions.iter().find(|version| columns.matches(&lexical.quote(version.name)).count() > 1)
-    {
+    let count = |name| columns.split(['"', '`']).filter(|&column| column == name).count();
+    match M::LAYOUT.versions.iter().find(|version| count(version.name) > 1) {
         Some(version) => Err(M::LAYOUT.protected(version.name)),
         None => Ok(insert),
     }

@@ -58,6 +58,7 @@ impl Claim {
         }
     }
 
+    #[cfg(any(feature = "r2d2", feature = "deadpool", feature = "bb8"))]
     pub fn receipt(&self, result: String) -> Receipt {
         Receipt { request: self.request.clone(), caller: self.caller.clone(), result }
     }

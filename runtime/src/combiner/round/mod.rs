@@ -14,7 +14,7 @@ use self::keys::Keys;
 use self::rows::RowState;
 use super::cached_rules::CachedRules;
 use super::inserts::Inserts;
-use super::job::{Answer, Job, Obstacle, Writes};
+use super::job::{Answer, Job, KEY_NOT_UNIQUE, Obstacle, Writes};
 use super::worker::WaitPolicy;
 use crate::backend::facts::Key;
 use crate::driver::Driver;
@@ -234,7 +234,7 @@ impl<M: Record<D::Backend, Id: Ord> + Clone, D: Driver> Round<'_, M, D> {
             return Ok((index, Verdict::Unchanged(Outcome::Later)));
         }
         if job.is_scoped() && self.session.facts().key != Key::Unique {
-            return Ok((index, failed(scope::KEY_NOT_UNIQUE)));
+            return Ok((index, failed(KEY_NOT_UNIQUE)));
         }
         let is_admitted = !self.must_ask_about(index, job) || Box::pin(self.admits(index, job)).await?;
         if let Some(pending) = self.rows[index].pending {

@@ -13,10 +13,6 @@ use crate::types::error::Error;
 
 const NO_SETTINGS: Error =
     Error::Invalid("only PostgreSQL has settings for row-level security; leave `setting` out");
-pub(super) const KEY_NOT_UNIQUE: Error = Error::Invalid(
-    "no unique index covers the key, so a combiner could take another tenant's row for this one; put the tenant into \
-     `primary_key(..)`, or use `modify`",
-);
 const NEEDS_SETTING: Error = Error::Invalid(
     "the table's row policies may read a setting of the connection, and a combiner works on a connection of its own; \
      give it the caller's with `combiner.setting(name, value)`",
