@@ -26,6 +26,7 @@ impl<DB> From<Settings> for Options<'_, DB> {
                 own: Vec::new(),
                 tables: Vec::new(),
                 joined: Vec::new(),
+                is_only_tenant: false,
                 has_scope_join: false,
                 join_end: "",
             },
@@ -53,6 +54,7 @@ pub(crate) struct Conditions<'a, DB> {
     tables: Vec<Clause<'a, DB>>,
     /// The conditions from the first join on.
     joined: Vec<Clause<'a, DB>>,
+    pub is_only_tenant: bool,
     /// Whether a join limits the call's scope, and does not only choose rows to lock.
     pub has_scope_join: bool,
     /// What ends the subquery.
@@ -68,6 +70,7 @@ impl<'a, DB> Conditions<'a, DB> {
     where
         DB: Backend,
     {
+        self.is_only_tenant = tenant.is_some() && self.is_empty();
         self.own.extend(tenant.map(M::tenant_condition));
     }
 

@@ -11,6 +11,7 @@ use crate::model::values::{Clause, Record, Values};
 use crate::session::frame::Scope;
 use crate::session::{Session, retried, scoped};
 use crate::sql::inserted::Inserted;
+use crate::sql::restriction::Restriction;
 use crate::sql::syntax::{Render, Returning};
 use crate::sql::{ByText, Sql};
 use crate::types::error::Error;
@@ -78,15 +79,29 @@ pub(super) async fn run<M: Record<D::Backend>, D: Driver>(
     insert: &mut Clause<'_, D::Backend>,
 ) -> Result<M, Error> {
     let scope = |session: &Session<'_, D>| match (session.syntax().returning, session.facts().insert) {
-        _ if session.scope().is_some() => Scope::Atomic,
+        _ if session.scope().is_some() && !can_test_tenant::<M, D>(session) => Scope::Atomic,
         (Returning::Never, _) | (_, Reaction::Anything) => Scope::Atomic,
         (_, Reaction::Plain) if !session.retry.has_polled() => Scope::Write,
         _ => Scope::Reread,
     };
     retried!(session, scope(session), async {
+        if can_test_tenant::<M, D>(session) {
+            return insert_returning(session, insert, true).await;
+        }
         let row = attempt(session, id, insert).await?;
         read::check_scope::<M, D>(session, &[&M::id_of(&row)]).await.map(|()| row)
     })
+}
+
+/// Whether the INSERT itself can keep to the call's scope. A tenant is stored as it is given, unless a trigger steps in.
+/// Other filters are tested on the stored row, since they may read a default or a rounded value.
+fn can_test_tenant<M: Versioned, D: Driver>(session: &Session<'_, D>) -> bool {
+    let facts = session.facts();
+    session.scope().is_some_and(|scope| scope.is_only_tenant)
+        && session.syntax().returning != Returning::Never
+        && (facts.insert == Reaction::Plain && !facts.refuses_returning && !session.may_meet_twins())
+        // The values go by the table's name, and such an alias can have no schema.
+        && (M::LAYOUT.table)().schema.is_none()
 }
 
 pub(super) async fn attempt<M: Record<D::Backend>, D: Driver>(
@@ -134,7 +149,7 @@ async fn insert_row<M: Record<D::Backend>, D: Driver>(
     } else if session.facts().insert == Reaction::Anything || session.facts().refuses_returning {
         Box::pin(insert_carefully(session, id.filter(|_| !has_generated_key::<M>()), insert)).await
     } else {
-        insert_returning(session, insert).await
+        insert_returning(session, insert, false).await
     }
 }
 
@@ -142,18 +157,22 @@ async fn insert_row<M: Record<D::Backend>, D: Driver>(
 async fn insert_returning<M: Record<D::Backend>, D: Driver>(
     session: &mut Session<'_, D>,
     insert: &mut Clause<'_, D::Backend>,
+    tests_tenant: bool,
 ) -> Result<M, Error> {
     let (backend, values) = (session.backend, Inserted::of(session.backend, &**insert)?);
+    if tests_tenant && (values.has_untyped_literal() || !M::LAYOUT.tenant.is_some_and(|it| values.has(it))) {
+        return Err(session.distrust().await);
+    }
     if values.is_empty() {
         session.confirm().await?;
     }
-    let guard = session.guarded(false).guard;
+    let within = Restriction { has_filters: tests_tenant, ..session.guarded(false) };
     let rows = session.fetch::<M, ByText, _>(
         {
             let mut sql = statement(insert, |_| {});
             if !values.is_empty() {
-                sql = values.with_condition(M::LAYOUT, &**insert);
-                sql.and_guard(backend, (M::LAYOUT.table)(), &guard);
+                sql = values.with_condition(M::LAYOUT, &**insert, tests_tenant);
+                sql.and_filters(&within).and_guard(backend, (M::LAYOUT.table)(), &within.guard);
             }
             sql.returning::<M>();
             sql
@@ -161,6 +180,10 @@ async fn insert_returning<M: Record<D::Backend>, D: Driver>(
         Numbered(false),
     );
     let mut rows = rows.await?;
+    if tests_tenant && rows.is_empty() {
+        // The column's collation may yet take the two tenants for the same.
+        return Err(session.distrust().await);
+    }
     session.confirm_by(rows.len()).await?;
     if let Some((row, _)) = rows.pop_if(|_| session.facts().insert != Reaction::Plain) {
         rows = read::own(session, Which::Key(&M::id_of(&row))).await?;

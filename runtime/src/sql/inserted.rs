@@ -37,19 +37,32 @@ impl Inserted {
         self.0.iter().any(|(name, _)| name.eq_ignore_ascii_case(column))
     }
 
+    /// Whether some value takes its type from the column that it goes into, which it cannot do in a subquery.
+    pub fn has_untyped_literal(&self) -> bool {
+        self.0.iter().any(|(_, value)| value.contains('\'') || value.to_ascii_uppercase().contains("NULL"))
+    }
+
     /// The same INSERT as an `INSERT .. SELECT` that ends in a WHERE clause, so that it can have a guard. The original
-    /// stands in a comment, from which Diesel takes the values.
+    /// stands in a comment, from which Diesel takes the values. If it `names_values`, that clause can read them as the
+    /// table's columns.
     pub fn with_condition<'a, DB: Render>(
         &'a self,
         layout: &Layout,
         insert: &'a dyn QueryFragment<DB>,
+        names_values: bool,
     ) -> Sql<'a, DB> {
         let mut sql = Sql::new();
         sql.text("INSERT INTO ")
             .table(layout)
             .text(" (")
             .list(&self.0, ", ", |sql, (name, _)| sql.name(name));
-        sql.text(") SELECT ").list(&self.0, ", ", |sql, (_, value)| sql.text(value));
+        if names_values {
+            sql.text(") SELECT * FROM (SELECT ");
+            sql.list(&self.0, ", ", |sql, (name, value)| sql.text(value).text(" AS ").name(name));
+            sql.text(") AS ").table(layout);
+        } else {
+            sql.text(") SELECT ").list(&self.0, ", ", |sql, (_, value)| sql.text(value));
+        }
         sql.text(" /* ").clause(insert).text(" */ WHERE 1 = 1");
         sql
     }

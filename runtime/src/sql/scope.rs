@@ -17,6 +17,8 @@ pub(crate) struct RowScope<'a, DB> {
     pub pinned: Vec<usize>,
     /// Whether only reading a row again shows that a write has kept it in the scope.
     pub needs_check: bool,
+    /// Whether the condition names a tenant and nothing else.
+    pub is_only_tenant: bool,
 }
 
 impl<'a, DB: Render> RowScope<'a, DB> {
@@ -28,8 +30,9 @@ impl<'a, DB: Render> RowScope<'a, DB> {
         let mut text = backend.text_of(&conditions).unwrap_or_default();
         let shape = hash(&text);
         text.make_ascii_lowercase();
+        let (is_only_tenant, condition) = (conditions.is_only_tenant, Box::new(conditions));
         let mut scope =
-            Self { condition: Box::new(conditions), text, shape, pinned: Vec::new(), needs_check: false };
+            Self { condition, text, shape, pinned: Vec::new(), needs_check: false, is_only_tenant };
         scope.needs_check = layout.versions.iter().any(|version| scope.reads(version.name));
         for (index, field) in layout.data.iter().enumerate() {
             match scope.reads_field(field) {

@@ -7,7 +7,7 @@ use diesel::connection::InstrumentationEvent;
 use super::*;
 
 /// Gives a function that takes the transaction events since its last call, each with its depth.
-fn record(conn: &mut Conn) -> impl Fn() -> String + use<> {
+pub(super) fn record(conn: &mut Conn) -> impl Fn() -> String + use<> {
     let events = Arc::new(Mutex::new(Vec::new()));
     let recorder = events.clone();
     conn.set_instrumentation(move |event: InstrumentationEvent<'_>| {

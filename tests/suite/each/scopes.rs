@@ -180,6 +180,27 @@ async fn a_tenant_is_a_scope_that_only_a_call_for_all_tenants_can_change() {
     assert_eq!(Owned::all_tenants().patch_async(conn, 1, 2, give).await.unwrap().status, "theirs");
 }
 
+#[scenario]
+async fn an_insert_tests_its_own_tenant_without_a_transaction() {
+    let db = Database::new(KIND, &TABLES.replace("status VARCHAR(20)", "status VARCHAR(20) DEFAULT 'new'"));
+    let conn = &mut connect(&db.url).await;
+    let (ours, theirs) = (|| Owned::for_tenant("new"), || Owned::for_tenant("theirs"));
+    let events = super::instrumentation::record(conn);
+    let stored = ours().insert_new_async(conn, NewItem::new(1)).await.unwrap();
+    assert_eq!((stored.id, stored.stock, &*stored.status), (1, 1, "new"));
+    assert_eq!(events().is_empty(), KIND.pick(true, true, false));
+    assert_matches!(theirs().insert_new_async(conn, NewItem::new(2)).await, Err(Error::OutOfScope { .. }));
+
+    // Only the stored row shows which tenant a default or a literal has given it.
+    let plain = |id: i64| (item::id.eq(id), item::name.eq(""), item::stock.eq(0));
+    let literal = |id| (plain(id), item::status.eq(diesel::dsl::sql::<diesel::sql_types::Text>("'new'")));
+    assert_matches!(theirs().insert_new_async(conn, plain(3)).await, Err(Error::OutOfScope { .. }));
+    assert_matches!(theirs().insert_new_async(conn, literal(4)).await, Err(Error::OutOfScope { .. }));
+    assert_matches!(ours().insert_new_async(conn, plain(5)).await, Ok(Owned { id: 5, .. }));
+    assert_matches!(ours().insert_new_async(conn, literal(6)).await, Ok(Owned { id: 6, .. }));
+    assert_eq!(all_items(conn).await.iter().map(|row| row.id).collect::<Vec<_>>(), [1, 5, 6]);
+}
+
 #[scenario(except(sqlite))]
 async fn a_save_within_a_scope_is_still_one_round_trip() {
     // The other tests use up the places that `Item` has for prepared statements.

@@ -128,6 +128,12 @@ async fn scopes(conn: &mut Conn) -> Result<(), Error> {
         scoped.insert_new_async(conn, products_row()).await?,
         plain.insert_new_async(conn, products_row()).await?
     );
+    let owned_row = || (products_row(), products::status.eq("new"));
+    pair!(
+        "insert_new: tenant",
+        Owned::for_tenant("new").insert_new_async(conn, owned_row()).await?,
+        Owned::all_tenants().insert_new_async(conn, owned_row()).await?
+    );
     Ok(())
 }
 
