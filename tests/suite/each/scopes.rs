@@ -410,10 +410,15 @@ async fn a_scope_sees_the_joined_table_as_it_is_now() {
     assert_matches!(waiter.join().unwrap(), Ok(Item { stock: 6, .. }));
 
     // The partner leaves the scope after our snapshot was taken.
+    let is_isolated =
+        KIND == Kind::Mariadb && ask(conn, "SELECT @@innodb_snapshot_isolation + 0").await == "1";
     let late = conn.transaction(async |conn| {
         order_ids(conn).await;
         other.batch_execute("UPDATE orders SET amount = 2").await?;
         ours.find_for_update_async(conn, 1).await
     });
-    assert_matches!(late.await, Err(Error::NotFound { .. }));
+    match is_isolated {
+        true => assert_matches!(late.await, Err(Error::Conflict(_))),
+        false => assert_matches!(late.await, Err(Error::NotFound { .. })),
+    }
 }
