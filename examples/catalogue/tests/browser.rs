@@ -26,7 +26,7 @@ async fn browser() -> (Driver, Client) {
         line.split_once("successfully on port ")?.1.trim_end_matches('.').parse::<u16>().ok()
     });
     let mut arguments =
-        vec!["--headless", "--window-size=760,860", "--disable-gpu", "--disable-background-networking"];
+        vec!["--headless", "--window-size=760,920", "--disable-gpu", "--disable-background-networking"];
     // Chromium has no sandbox for root.
     if Command::new("id").arg("-u").output().is_ok_and(|output| output.stdout == b"0\n") {
         arguments.push("--no-sandbox");
