@@ -174,6 +174,10 @@ async fn insert_returning<M: Record<D::Backend>, D: Driver>(
                 sql = values.with_condition(M::LAYOUT, &**insert, tests_tenant);
                 sql.and_filters(&within).and_guard(backend, (M::LAYOUT.table)(), &within.guard);
             }
+            if let Some(tenant) = M::LAYOUT.tenant.filter(|_| tests_tenant) {
+                // PostgreSQL cuts off the spaces that do not fit the column, which would give another tenant.
+                sql.text(" AND CAST(").column(M::LAYOUT, tenant).text(" AS TEXT) NOT LIKE '% '");
+            }
             sql.returning::<M>();
             sql
         },

@@ -199,6 +199,13 @@ async fn an_insert_tests_its_own_tenant_without_a_transaction() {
     assert_matches!(ours().insert_new_async(conn, plain(5)).await, Ok(Owned { id: 5, .. }));
     assert_matches!(ours().insert_new_async(conn, literal(6)).await, Ok(Owned { id: 6, .. }));
     assert_eq!(all_items(conn).await.iter().map(|row| row.id).collect::<Vec<_>>(), [1, 5, 6]);
+
+    if KIND == Kind::Postgres {
+        let too_long = "x".repeat(20) + " ";
+        let row = NewItem { status: &too_long, ..NewItem::new(7) };
+        let cut = Owned::for_tenant(too_long.clone()).insert_new_async(conn, row).await;
+        assert_matches!(cut, Err(Error::OutOfScope { .. }));
+    }
 }
 
 #[scenario(except(sqlite))]
